@@ -1,0 +1,1 @@
+"""Grids, periods, variables, errors and outputs: the types that every other layer trusts."""

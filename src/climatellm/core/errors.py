@@ -1,0 +1,21 @@
+"""The error that users see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake that the user can put right. The message names the cause and the remedy."""
+
+
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence, with a space before it, that names the nearest choice; nothing if none is near."""
+    nearest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=cutoff)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def listing(names: Iterable[object], most: int = 40) -> str:
+    """Names for a message, cut short where there are many."""
+    words = [str(name) for name in names]
+    rest = f" and {len(words) - most} more" if len(words) > most else ""
+    return (", ".join(words[:most]) or "none") + rest

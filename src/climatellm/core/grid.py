@@ -1,0 +1,135 @@
+"""The one place that knows a grid's geometry."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from climatellm.core.errors import UserError
+
+Floats = NDArray[np.floating]
+
+TOLERANCE = 1e-3
+"""Degrees within which two coordinates are the same: files round them to float32, or GRIB 1 to millidegrees."""
+FINEST = 0.05
+
+
+def _edges(centres: Floats) -> Floats:
+    middles = (centres[1:] + centres[:-1]) / 2
+    return np.r_[2 * centres[0] - middles[0], middles, 2 * centres[-1] - middles[-1]]
+
+
+def latitude_edges(latitude: Floats) -> Floats:
+    """Row boundaries. A row less than one spacing from a pole reaches it, as on a Gaussian grid."""
+    edges = _edges(latitude)
+    if latitude[0] + 90 < latitude[1] - latitude[0] - TOLERANCE:
+        edges[0] = -90
+    if 90 - latitude[-1] < latitude[-1] - latitude[-2] - TOLERANCE:
+        edges[-1] = 90
+    return edges
+
+
+def arrange_longitudes(longitude: Floats) -> tuple[NDArray[np.intp], Floats]:
+    """The columns to take, and their longitudes in `Grid`'s convention. A repeated column is taken once."""
+    wrapped = (np.asarray(longitude, np.float64) + TOLERANCE) % 360 - TOLERANCE
+    wrapped = np.where(abs(wrapped - longitude) < TOLERANCE, longitude, wrapped.round(9))
+    order = np.argsort(wrapped, kind="stable")
+    order = order[np.r_[True, np.diff(wrapped[order]) > TOLERANCE]]
+    gaps = np.diff(wrapped[order], append=wrapped[order[0]] + 360)
+    west = (gaps.argmax() + 1) % len(order) if gaps.max() > 1.5 * gaps.min() else 0
+    order = np.roll(order, -west)
+    arranged = wrapped[order]
+    if west:
+        arranged[:-west] -= 360
+    return order, arranged
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Cell centres in degrees, with latitude ascending and longitude ascending and contiguous.
+
+    Longitudes run from 0 to 360 on the globe. They are negative in the west of a box across 0°, and pass 180 in one
+    across the dateline.
+    """
+
+    latitude: Floats
+    longitude: Floats
+
+    def __post_init__(self) -> None:
+        for name in ("latitude", "longitude"):
+            centres = np.array(getattr(self, name), np.float64)
+            if centres.ndim != 1 or len(centres) < 2:
+                raise UserError(f"A grid needs at least two {name}s. Give a larger area or a finer grid.")
+            if not (np.diff(centres) > 0).all():
+                raise UserError(f"The grid's {name}s must ascend, with none repeated or missing.")
+            object.__setattr__(self, name, centres)
+        if abs(self.latitude).max() > 90 + TOLERANCE or np.ptp(self.longitude) >= 360:
+            raise UserError("The grid's coordinates are not degrees of latitude and longitude. Regrid it to those.")
+
+    @classmethod
+    def regular(cls, degrees: float) -> Self:
+        """WeatherBench's global grid: no rows at the poles, and the first column at 0°."""
+        if not FINEST <= degrees <= 90:
+            raise UserError(f"--grid {degrees:g} is out of range. Give a spacing between {FINEST} and 90 degrees.")
+        rows = round(180 / degrees)
+        if abs(rows * degrees - 180) > 0.01:
+            raise UserError(f"--grid {degrees:g} does not divide 180°. The nearest that does is {180 / rows:.7g}.")
+        return cls((np.arange(rows) + 0.5) * 180 / rows - 90, np.arange(2 * rows) * 180 / rows)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.latitude), len(self.longitude)
+
+    @property
+    def cells(self) -> int:
+        return len(self.latitude) * len(self.longitude)
+
+    @property
+    def coords(self) -> dict[str, Floats]:
+        return {"latitude": self.latitude, "longitude": self.longitude}
+
+    @cached_property
+    def spacing(self) -> tuple[float, float]:
+        """Mean degrees between rows, and between columns."""
+        return float(np.diff(self.latitude).mean()), float(np.diff(self.longitude).mean())
+
+    @cached_property
+    def periodic(self) -> bool:
+        """Whether the columns go all the way round."""
+        return abs(len(self.longitude) * self.spacing[1] - 360) < self.spacing[1] / 2
+
+    @cached_property
+    def edges(self) -> tuple[Floats, Floats]:
+        """Boundaries of the rows and of the columns."""
+        return latitude_edges(self.latitude), _edges(self.longitude)
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Area of the cells of each row, shaped (H, 1), with mean one."""
+        area = np.diff(np.sin(np.radians(self.edges[0])))
+        return (area / area.mean())[:, None]
+
+    @cached_property
+    def laps(self) -> tuple[float, float]:
+        """How often the grid's height, and its mean width, go into a great circle.
+
+        A wave that fits the grid n times has n times this planetary wavenumber, which is comparable between grids.
+        """
+        narrowing = np.average(np.cos(np.radians(self.latitude)), weights=self.weights[:, 0])
+        rows, columns = self.shape
+        return 360 / (rows * self.spacing[0]), 360 / (columns * self.spacing[1] * float(narrowing))
+
+    def matches(self, other: "Grid") -> bool:
+        return self.shape == other.shape and all(
+            np.allclose(mine, other.coords[name], rtol=0, atol=TOLERANCE) for name, mine in self.coords.items()
+        )
+
+    def __str__(self) -> str:
+        rows, columns = (f"{step:.4g}°" for step in self.spacing)
+        spacing = rows if rows == columns else f"{rows} x {columns}"
+        south, north = (f"{abs(y):.4g}{'S' if y < 0 else 'N'}" for y in self.latitude[[0, -1]])
+        west, east = (f"{abs(x):.4g}{'W' if x < 0 else 'E'}" for x in 180 - (180 - self.longitude[[0, -1]]) % 360)
+        across = "all longitudes" if self.periodic else f"{west} to {east}"
+        return f"{self.shape[0]} x {self.shape[1]} at {spacing}, {south} to {north}, {across}"

@@ -1,0 +1,149 @@
+"""Periods, durations and the split of a record. All times are UTC, to the second."""
+
+import datetime
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from climatellm.core.errors import UserError
+
+Times = NDArray[np.datetime64]
+DurationLike = str | datetime.timedelta | np.timedelta64
+
+SECOND, HOUR, DAY = (np.timedelta64(seconds, "s") for seconds in (1, 3600, 86400))
+
+_INSTANT = re.compile(r"(\d{4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.0+)?)?)?)?)?)?(?:Z|\+00:00)?")
+_DURATION = re.compile(r"(\d{1,7}(?:\.\d+)?)\s*(min|h|d)(?:utes?|ours?|ays?)?", re.IGNORECASE)
+_SECONDS_IN = {"min": 60, "h": 3600, "d": 86400}
+
+
+def parse_duration(value: DurationLike) -> np.timedelta64:
+    """A positive length of time, from text such as `6h`, `10d` or `30min`."""
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        length = np.timedelta64(value).astype("m8[s]")
+    elif match := _DURATION.fullmatch(str(value).strip()):
+        length = round(float(match[1]) * _SECONDS_IN[match[2].lower()]) * SECOND
+    else:
+        raise UserError(f"'{value}' is not a length of time. Write it with its unit, as in 6h, 10d or 30min.")
+    if not length > 0 * SECOND:
+        raise UserError(f"A length of time must be above zero, and '{value}' is not.")
+    return length
+
+
+def format_duration(length: np.timedelta64) -> str:
+    """The inverse of `parse_duration`."""
+    return f"{length // HOUR}h" if not length % HOUR else f"{length / SECOND / 60:g}min"
+
+
+def format_time(time: np.datetime64) -> str:
+    return str(time.astype("M8[m]"))
+
+
+def time_of_day(times: Times) -> NDArray[np.timedelta64]:
+    return (times - times.astype("M8[D]")).astype("m8[s]")
+
+
+def year_angle(times: Times) -> NDArray[np.float64]:
+    """The season in radians, on a mean year so that it never jumps."""
+    return 2 * np.pi * ((times - np.datetime64("2000-01-01")) / (365.2425 * DAY) % 1)
+
+
+def locate(times: Times, wanted: Times) -> NDArray[np.intp]:
+    """Where each wanted time lies in the ascending `times`, or -1."""
+    if not len(times):
+        return np.full(wanted.shape, -1)
+    index = np.searchsorted(times, wanted).clip(max=len(times) - 1)
+    return np.where(times[index] == wanted, index, -1)
+
+
+def _instant(text: str) -> np.datetime64:
+    """A time whose numpy unit is the precision at which it was written."""
+    match = _INSTANT.fullmatch(text.strip().upper())
+    if not match:
+        raise ValueError(text)
+    parts = zip(("", "-", "-", "T", ":", ":"), match.groups(), strict=True)
+    return np.datetime64("".join(mark + digits.zfill(2) for mark, digits in parts if digits))
+
+
+def _coarsest(boundary: np.datetime64) -> np.datetime64:
+    return next(cut for unit in "YMDhms" if (cut := boundary.astype(f"M8[{unit}]")) == boundary)
+
+
+@dataclass(frozen=True)
+class Period:
+    """The times from `start` up to, but without, `stop`."""
+
+    start: np.datetime64
+    stop: np.datetime64
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        """Read `A/B` or `A`, inclusive at the precision written: `2016` is that whole year."""
+        if isinstance(value, cls):
+            return value
+        try:
+            first, *rest = (_instant(part) for part in str(value).split("/", 1))
+        except ValueError:
+            raise UserError(
+                f"'{value}' is not a period. Write A or A/B, year first, in UTC: 2016, 2006/2015, "
+                "2026-01-20/2026-01-31 or 2026-01-20T12."
+            ) from None
+        period = cls(first.astype("M8[s]"), ((rest or [first])[0] + 1).astype("M8[s]"))
+        if period.stop <= period.start:
+            raise UserError(f"The period {value} ends before it starts. Put the earlier time first.")
+        return period
+
+    @classmethod
+    def spanning(cls, times: Times) -> Self:
+        """From the first of the ascending `times` to the last, inclusive to the minute."""
+        return cls(times[0].astype("M8[s]"), (times[-1].astype("M8[m]") + 1).astype("M8[s]"))
+
+    def holds(self, times: Times) -> NDArray[np.bool_]:
+        return (self.start <= times) & (times < self.stop)
+
+    def overlaps(self, other: "Period") -> bool:
+        return bool(self.start < other.stop and other.start < self.stop)
+
+    def require_in(self, times: Times, option: str) -> Times:
+        """The times inside this period, of which there must be some."""
+        if not len(inside := times[self.holds(times)]):
+            raise UserError(f"{option} {self} holds none of the data's times. Choose within {Period.spanning(times)}.")
+        return inside
+
+    def __str__(self) -> str:
+        first, last = _coarsest(self.start), _coarsest(self.stop) - 1
+        if "T" in str(last):
+            first = self.start.astype(np.result_type(first, last))
+        return str(first) if str(first) == str(last) else f"{first}/{last}"
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The periods that fit a model's weights, and that choose and calibrate them."""
+
+    train: Period
+    val: Period
+
+    def __post_init__(self) -> None:
+        if self.train.overlaps(self.val):
+            raise UserError(
+                f"--train {self.train} and --val {self.val} overlap. Choose separate periods, "
+                "or leave out --val to validate on the last tenth of --train."
+            )
+
+    @classmethod
+    def choose(cls, times: Times, train: Period | None, val: Period | None) -> Self:
+        """Fill in what was not given: by default the first 80% of `times` train and the next 10% validate."""
+        if train and val:
+            return cls(train, val)
+        if val:
+            if not len(before := times[times < val.start]):
+                raise UserError(f"The data holds nothing before --val {val} to train on. Give --train too.")
+            return cls(Period.spanning(before), val)
+        if train:
+            times = times[train.holds(times)]
+        first, second = (len(times) * tenths // 10 for tenths in ((9, 10) if train else (8, 9)))
+        return cls(Period.spanning(times[: max(first, 1)]), Period.spanning(times[first : max(second, first + 1)]))

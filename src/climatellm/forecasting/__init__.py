@@ -1,0 +1,1 @@
+"""A trained model: normalisation, forcings, rollout, damping, saving and loading."""

@@ -1,0 +1,44 @@
+"""The device and the precision, chosen by what the machine has."""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+
+from climatellm.core.errors import UserError
+
+Precision = Literal["auto", "bfloat16", "float32"]
+
+
+def _has_fast_bfloat16(device: torch.device) -> bool:
+    """Most processors accept bfloat16, but those without instructions for it are far slower in it than in float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+    """Of matrix products. Weights, fields and losses are always float32."""
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: Precision = "auto") -> Self:
+        if device == "auto":
+            device = str(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        try:
+            torch.zeros(1, device=device).cpu()
+        except (RuntimeError, AssertionError, ImportError):
+            raise UserError(f"PyTorch cannot use --device {device} here. Leave it out, or give --device cpu.") from None
+        if precision not in ("auto", "bfloat16", "float32"):
+            raise UserError(f"--precision {precision} is not known. Choose auto, bfloat16 or float32.")
+        half = _has_fast_bfloat16(torch.device(device)) if precision == "auto" else precision == "bfloat16"
+        return cls(torch.device(device), torch.bfloat16 if half else torch.float32)
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def __str__(self) -> str:
+        cores = f" ({torch.get_num_threads()} threads)" if self.device.type == "cpu" else ""
+        return f"{self.device}{cores} in {str(self.dtype).removeprefix('torch.')}"

@@ -1,0 +1,51 @@
+"""How a model came to be."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from climatellm.core.periods import Period
+
+Ending = Literal["budget spent", "record exhausted", "interrupted", "diverged", "solved"]
+
+
+class Check(BaseModel):
+    """One validation of the averaged weights."""
+
+    model_config = ConfigDict(frozen=True)
+
+    step: int
+    seconds: float
+    error: float
+
+
+class Outcome(BaseModel):
+    """Errors are the geometric mean, over variables and the first leads, of RMSE in units of the typical anomaly."""
+
+    model_config = ConfigDict(frozen=True)
+
+    ending: Ending
+    steps: int
+    seconds: float
+    persistence: float
+    checks: tuple[Check, ...]
+
+    @property
+    def best(self) -> Check:
+        return min(self.checks, key=lambda check: check.error)
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    config: dict[str, Any]
+    """Every setting, as `--config` takes them."""
+    seen: tuple[str, ...]
+    """The periods that shaped the model: those of training and of validation."""
+    source: str
+    """What the data says of itself."""
+    outcome: Outcome
+
+    @property
+    def seen_periods(self) -> list[Period]:
+        return [Period.parse(text) for text in self.seen]

@@ -1,0 +1,50 @@
+"""The one rollout, for training, validation and forecasts."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from climatellm.core.grid import Floats
+from climatellm.core.periods import HOUR, Times
+from climatellm.forecasting.forcings import Forcings
+from climatellm.forecasting.hardware import Hardware
+from climatellm.forecasting.schema import Schema
+from climatellm.forecasting.statistics import Statistics
+from climatellm.networks.contract import Inputs, Network, Prediction
+
+
+class Rollout:
+    """Runs any network from (B, T, V, H, W) normalised frames, in which NaN marks a masked cell."""
+
+    def __init__(self, schema: Schema, statistics: Statistics, static: Floats, hardware: Hardware) -> None:
+        self.schema, self.hardware = schema, hardware
+        statistics = statistics.select(list(range(len(schema.inputs))))
+        self.forcings = Forcings(schema.grid, static, statistics.climatology, statistics.scale, hardware.device)
+        self.change = torch.from_numpy(statistics.change).to(hardware.device)
+
+    def inputs(self, network: Network, frames: Tensor, now: Times, steps: int = 1) -> Inputs:
+        """What the network needs to forecast `steps` on from unmasked frames that end at `now`."""
+        grid, device = self.schema.grid, self.hardware.device
+        lead = torch.full((len(now),), float(steps * self.schema.step / HOUR), device=device)
+        noise = torch.randn(len(now), network.noise, *grid.shape, device=device) if network.noise else None
+        return Inputs(frames, self.forcings.normals(now), self.forcings.at(now), self.change, lead, grid, noise)
+
+    def _predict(self, network: Network, inputs: Inputs) -> Prediction:
+        with self.hardware.autocast():
+            prediction = network(inputs)
+        return replace(prediction, fields=prediction.fields.float())
+
+    def __call__(self, network: Network, frames: Tensor, starts: Times, leads: Sequence[int]) -> Iterator[Prediction]:
+        """One prediction for each of the ascending `leads`, which count steps."""
+        masked, frames = frames[:, -1].isnan(), frames.nan_to_num()
+        if network.direct:
+            yield from (self._predict(network, self.inputs(network, frames, starts, lead)) for lead in leads)
+            return
+        for done in range(leads[-1]):
+            prediction = self._predict(network, self.inputs(network, frames, starts + done * self.schema.step))
+            if done + 1 in leads:
+                yield prediction
+            fed_back = prediction.fields[:, : len(self.schema.inputs)].masked_fill(masked, 0)
+            frames = torch.cat([frames[:, 1:], fed_back[:, None]], 1)

@@ -1,0 +1,27 @@
+"""What a model takes and gives."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from climatellm.core.grid import Grid
+
+
+@dataclass(frozen=True)
+class Schema:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, dict[str, str]]
+    """Each variable's CF attributes, its units among them."""
+    grid: Grid
+    step: np.timedelta64
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        """The inputs, then the outputs that are no inputs: the order of every variable axis that holds both."""
+        return tuple(dict.fromkeys(self.inputs + self.outputs))
+
+    @cached_property
+    def output_places(self) -> list[int]:
+        return [self.variables.index(name) for name in self.outputs]

@@ -1,0 +1,62 @@
+"""Normalisation, from the training period alone."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from climatellm.core.grid import Floats
+from climatellm.core.periods import Times
+from climatellm.data.series import Series
+from climatellm.verification.climatology import Climatology
+
+
+def _squares(values: Floats) -> Floats:
+    """Per variable of (N, V, H, W): the sum of squares, and the count of values."""
+    squares = np.nansum(np.square(values, dtype=np.float64), (0, 2, 3))
+    return np.stack([squares, np.isfinite(values).sum((0, 2, 3))])
+
+
+def _root_mean(squares: Floats) -> Floats:
+    return np.sqrt(squares[0] / squares[1].clip(min=1))[:, None, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    climatology: Climatology
+    scale: Floats
+    """(V, 1, 1): the typical anomaly, in each variable's units."""
+    change: Floats
+    """(V, 1, 1): the typical change of the anomaly in one step, in units of `scale`."""
+
+    @classmethod
+    def fit(cls, series: Series, training: NDArray[np.bool_], step: np.timedelta64) -> Self:
+        times = series.times
+        climatology = Climatology.fit(times[training], ((times[i], frames) for i, frames in series.blocks(training)))
+        sizes, changes = np.zeros((2, 2, series.values.shape[1]))
+        last = np.full(series.values.shape[1:], np.nan, np.float32)
+        follows = np.r_[False, (np.diff(times) == step) & training[:-1]]
+        for places, frames in series.blocks(training):
+            anomalies = frames - climatology.at(times[places])
+            sizes += _squares(anomalies)
+            changes += _squares(np.diff(anomalies, axis=0, prepend=last[None])[follows[places]])
+            last = anomalies[-1]
+        # A field that never leaves its normal has only rounding for anomalies, which must not be magnified.
+        rounding = 1e-5 * np.nan_to_num(abs(climatology.coefficients[:, 0])).max((0, 2, 3))[:, None, None]
+        scale = np.maximum(_root_mean(sizes), rounding)
+        scale = np.where(scale > 0, scale, 1)
+        return cls(climatology, scale.astype(np.float32), (_root_mean(changes) / scale).clip(min=1e-3).astype(np.float32))
+
+    def select(self, places: list[int]) -> "Statistics":
+        """The statistics of some of the variables."""
+        climatology = Climatology(self.climatology.hours, self.climatology.coefficients[:, :, places])
+        return Statistics(climatology, self.scale[places], self.change[places])
+
+    def normalise(self, frames: Floats, times: Times) -> Floats:
+        return (frames - self.climatology.at(times)) / self.scale
+
+    def restore(self, anomalies: Floats, times: Times) -> Floats:
+        fields = self.climatology.at(times)
+        fields += anomalies * self.scale
+        return fields

@@ -1,0 +1,124 @@
+"""What every network takes and gives, so that one loop trains them all and one rollout runs them.
+
+Shapes: B samples, T frames, V input variables, O output variables, F forcings, H rows, W columns.
+Fields are anomalies from the climatology, in units of their standard deviation, and zero where masked.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import torch
+from einops import rearrange
+from pydantic import Field
+from torch import Tensor, nn
+
+from climatellm.core.grid import Grid
+from climatellm.core.settings import Settings
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a network is built for."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    forcings: int
+    grid: Grid
+    """The training grid. A network that ignores it, and reads `Inputs.grid`, runs on any other."""
+
+    def channels(self, history: int) -> int:
+        """The number of channels in `Inputs.stacked()`."""
+        return (history + 1) * len(self.inputs) + self.forcings
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The job at hand, for a network that sizes itself."""
+
+    values: int
+    """Training frames times grid cells."""
+    effort: float
+    """About how many grid cells of samples the budget lets a mid-sized network see."""
+    cells: int
+
+
+@dataclass(frozen=True)
+class Inputs:
+    frames: Tensor
+    """(B, T, V, H, W), oldest first."""
+    normals: Tensor
+    """(B, V, H, W): the climatology at the last frame, standardised."""
+    forcings: Tensor
+    """(B, F, H, W): sun, season, position and static maps."""
+    change: Tensor
+    """(V, 1, 1): each variable's typical change in one step."""
+    lead: Tensor
+    """(B,): hours from the last frame to the forecast."""
+    grid: Grid
+    noise: Tensor | None = None
+    """(B, `Network.noise`, H, W), standard normal."""
+
+    def recent(self) -> Tensor:
+        """(B, T, V, H, W): the changes between frames, each of size about one, then the last frame."""
+        return torch.cat([self.frames.diff(dim=1) / self.change, self.frames[:, -1:]], 1)
+
+    def stacked(self) -> Tensor:
+        """(B, H, W, C): `recent()`, the normals and the forcings, channels last."""
+        parts = self.recent().flatten(1, 2), self.normals, self.forcings
+        return torch.cat([rearrange(part, "b c h w -> b h w c") for part in parts], -1)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    fields: Tensor
+    """(B, O, H, W), float32."""
+    extra_loss: Callable[[Tensor], Tensor] | None = None
+    """Given the true fields, a scalar to add to the training loss."""
+
+
+class NetworkSettings(Settings):
+    """A network's settings are the `[network]` table of a config file, and are stored with the model."""
+
+    history: int = Field(3, ge=1, le=64)
+
+    def sized(self, workload: Workload) -> Self:
+        """These settings with any size that was left open filled in."""
+        return self
+
+
+class Network(nn.Module):
+    """Subclass this and write `forward(inputs: Inputs) -> Prediction`."""
+
+    Settings: ClassVar[type[NetworkSettings]] = NetworkSettings
+    direct: bool = False
+    """Whether it forecasts `Inputs.lead` at once. If not it takes one step, and its outputs must include its inputs."""
+    noise: int = 0
+    """The channels of noise that it wants."""
+
+    def __init__(self, signature: Signature, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.signature, self.settings, self.history = signature, settings, settings.history
+
+    def advance(self, inputs: Inputs, tendency: Tensor) -> Tensor:
+        """The fields after a (B, O, H, W) change in units of the typical one. Zero gives persistence.
+
+        An output that is not an input has no last frame to start from: `tendency` is its value.
+        """
+        names, outputs = self.signature.inputs, self.signature.outputs
+        if names == outputs:
+            return torch.addcmul(inputs.frames[:, -1], tendency.float(), inputs.change)
+        fields = list(tendency.float().unbind(1))
+        for index, name in enumerate(names):
+            if name in outputs:
+                place = outputs.index(name)
+                fields[place] = inputs.frames[:, -1, index] + fields[place] * inputs.change[index]
+        return torch.stack(fields, 1)
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights for Muon to train: by default those of all linear and convolution layers but the outer two."""
+        layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+        return [layer.weight for layer in layers[1:-1] if isinstance(layer.weight, nn.Parameter)]
+
+    def solve(self, examples: Iterable[tuple[Inputs, Tensor]]) -> None:
+        """Fit in closed form whatever can be, before the loop starts, from inputs and their truth one step on."""

@@ -1,0 +1,77 @@
+"""The default network: SAED-Former blocks between local blocks, as a pseudo-spectral model changes between spaces."""
+
+from typing import Self
+
+from einops import rearrange
+from pydantic import Field
+from torch import Tensor, nn
+
+from climatellm.core.grid import Grid
+from climatellm.networks.contract import Inputs, Network, NetworkSettings, Prediction, Signature, Workload
+from climatellm.networks.local import GridConvolution, LocalBlock
+from climatellm.networks.saed.block import Evolution
+from climatellm.networks.saed.former import SAEDFormer
+from climatellm.networks.saed.spectrum import modes_of
+
+
+class HybridSettings(NetworkSettings):
+    width: int | None = Field(None, ge=2, le=2048)
+    depth: int = Field(4, ge=1, le=48)
+    patch: int | None = Field(None, ge=1, le=32)
+    spectral_blocks: int = Field(1, ge=0, le=48)
+    spectral_channels: int = Field(16, ge=2, le=1024)
+    spectral_width: int = Field(32, ge=2, le=1024)
+    wavenumbers: int = Field(64, ge=1, le=4096)
+    evolution: Evolution = "shared"
+
+    def sized(self, workload: Workload) -> Self:
+        return self.model_copy(update={"width": self.width or 96, "patch": self.patch or 2})
+
+
+class SpectralBlock(nn.Module):
+    """Moves the longest waves of a few latent channels with a SAED block, and gates the result by place."""
+
+    def __init__(self, width: int, settings: HybridSettings) -> None:
+        super().__init__()
+        self.wavenumbers = settings.wavenumbers
+        self.norm = nn.LayerNorm(width)
+        self.project = nn.Linear(width, 2 * settings.spectral_channels)
+        self.former = SAEDFormer(settings.spectral_channels, settings.spectral_width, 1, evolution=settings.evolution)
+        self.mix = nn.Linear(settings.spectral_channels, width)
+
+    def forward(self, x: Tensor, grid: Grid) -> Tensor:
+        modes = modes_of(grid, tuple(x.shape[1:3]), self.wavenumbers, x.device)
+        latent, gate = self.project(self.norm(x)).chunk(2, -1)
+        moved = modes.synthesise(self.former(modes.analyse(latent), modes))
+        return x + self.mix(moved.to(gate.dtype) * gate.sigmoid())
+
+
+class HybridNetwork(Network):
+    """No weight is tied to a position, so the same ones run on any grid."""
+
+    Settings = HybridSettings
+
+    def __init__(self, signature: Signature, settings: HybridSettings) -> None:
+        super().__init__(signature, settings)
+        if settings.width is None or settings.patch is None:
+            raise ValueError("Give width and patch, or pass settings.sized(workload).")
+        width, self.patch = settings.width, settings.patch
+        self.embed = GridConvolution(signature.channels(settings.history), width, self.patch)
+        self.blocks = nn.ModuleList(LocalBlock(width) for _ in range(settings.depth))
+        for count in range(settings.spectral_blocks, 0, -1):
+            self.blocks.insert(count * settings.depth // (settings.spectral_blocks + 1), SpectralBlock(width, settings))
+        self.head = nn.Linear(width, len(signature.outputs) * self.patch**2)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, inputs: Inputs) -> Prediction:
+        x = self.embed(inputs.stacked(), inputs.grid)
+        for block in self.blocks:
+            x = block(x, inputs.grid)
+        tendency = rearrange(self.head(x), "b h w (o p q) -> b o (h p) (w q)", p=self.patch, q=self.patch)
+        rows, columns = inputs.grid.shape
+        return Prediction(self.advance(inputs, tendency[..., :rows, :columns]))
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        local = (block for block in self.blocks if isinstance(block, LocalBlock))
+        return [weight for block in local for weight in block.parameters() if weight.ndim > 1]

@@ -1,0 +1,1 @@
+"""SAED-Former, under the names and equation numbers of the ClimateLLM paper."""

@@ -1,0 +1,78 @@
+"""Fields as amplitudes and phases by wavenumber (equations 1, 2 and 12)."""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from climatellm.core.grid import Grid
+
+BANDS = 8
+"""Octaves of planetary wavenumber: below 2, 2 to 4, and so on to 128 and above."""
+WAVE_FEATURES = 8
+_FLOOR = 1e-4
+"""Power below which a wave has no phase to speak of. It keeps gradients finite at zero."""
+
+
+@dataclass(frozen=True, eq=False)
+class Modes:
+    """The N wavenumbers of a grid that become tokens, in order of scale band."""
+
+    shape: tuple[int, int]
+    index: Tensor
+    """(N,): places in the flattened half spectrum."""
+    waves: Tensor
+    """(N, 2): radians per cell, northward and eastward."""
+    features: Tensor
+    """(N, WAVE_FEATURES): where a token lies in the spectrum, in terms that hold on any grid."""
+    band: Tensor
+    """(N,): the paper's band mapping."""
+    band_sizes: tuple[int, ...]
+
+    def analyse(self, fields: Tensor) -> Tensor:
+        """(B, H, W, C) real to (B, N, C) complex: equation 1."""
+        spectrum = torch.fft.rfft2(fields.float(), dim=(1, 2), norm="ortho")
+        return rearrange(spectrum, "b h w c -> b (h w) c").index_select(1, self.index)
+
+    def synthesise(self, spectrum: Tensor) -> Tensor:
+        """(B, N, C) complex to (B, H, W, C) real: equation 12. Wavenumbers that are not tokens are zero."""
+        rows, columns = self.shape
+        whole = spectrum.new_zeros(len(spectrum), rows * (columns // 2 + 1), spectrum.shape[-1])
+        whole = rearrange(whole.index_copy(1, self.index, spectrum), "b (h w) c -> b h w c", h=rows)
+        return torch.fft.irfft2(whole, self.shape, dim=(1, 2), norm="ortho")
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def modes_of(grid: Grid, shape: tuple[int, int], most: int | None, device: torch.device) -> Modes:
+    """The modes of a field of `shape` that covers `grid`: all of them, or the `most` longest waves."""
+    rows, columns = shape
+    cycles = torch.cartesian_prod(torch.fft.fftfreq(rows) * rows, torch.fft.rfftfreq(columns) * columns).round()
+    wavenumber = (cycles * torch.tensor(grid.laps)).norm(dim=1)
+    index = wavenumber.argsort(stable=True)[:most]
+    wavenumber, waves = wavenumber[index], cycles[index] * 2 * math.pi / torch.tensor(shape)
+    size = waves.norm(dim=1, keepdim=True)
+    features = torch.cat([waves, (2 * waves).sin(), waves / size.clamp(min=1e-6), size, (size + 0.05).log()], 1)
+    band = wavenumber.clamp(min=1).log2().long().clamp(max=BANDS - 1)
+    sizes = tuple(band.bincount(minlength=BANDS).tolist())
+    return Modes(shape, *(tensor.to(device) for tensor in (index, waves, features, band)), sizes)
+
+
+def polar(spectrum: Tensor) -> tuple[Tensor, Tensor]:
+    """Amplitude, and phase as a unit phasor: equation 2. Unlike an angle, a phasor has no jump at a whole turn."""
+    amplitude = (spectrum.real.square() + spectrum.imag.square() + _FLOOR).sqrt()
+    return amplitude, spectrum * amplitude.reciprocal()
+
+
+def from_polar(amplitude: Tensor, phase: Tensor) -> Tensor:
+    """Equation 12's product. A negative amplitude is half a turn."""
+    return torch.complex(amplitude * phase.cos(), amplitude * phase.sin())
+
+
+def phase_of(spectrum: Tensor) -> Tensor:
+    """The phase as an angle; zero, with zero gradient, for a wave too weak to have one."""
+    weak = spectrum.detach().abs().square() < _FLOOR
+    return torch.atan2(spectrum.imag.masked_fill(weak, 0), spectrum.real.masked_fill(weak, 1))

@@ -1,0 +1,146 @@
+"""The one training loop."""
+
+import copy
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from climatellm.core.progress import progress
+from climatellm.forecasting.damping import Damping
+from climatellm.forecasting.record import Check, Ending, Outcome
+from climatellm.forecasting.rollout import Rollout
+from climatellm.networks.contract import Inputs, Network
+from climatellm.training.losses import total_loss
+from climatellm.training.optimiser import Optimiser
+from climatellm.training.recipe import Budget, Recipe
+from climatellm.training.validation import Validator
+from climatellm.training.windows import Windows
+
+_CHECKS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.8, 0.9)
+"""Shares of the budget at which the averaged weights are validated, besides the start and the end."""
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Turns the first Ctrl-C into an event, so that the work can end in order. The second one interrupts."""
+    pressed = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield pressed
+        return
+
+    def note(*_: object) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, former)
+
+    former = signal.signal(signal.SIGINT, note)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, former)
+
+
+class BestAverage:
+    """A running average of a network's weights, and the best that it has been on validation."""
+
+    def __init__(self, network: Network, validator: Validator, decay: float) -> None:
+        self.network, self.validator, self.decay = network, validator, decay
+        self.average = copy.deepcopy(network).eval()
+        self.state = copy.deepcopy(network.state_dict())
+        self.checks: list[Check] = []
+        pairs = zip(self.average.parameters(), network.parameters(), strict=True)
+        self.pairs = [(mean.detach(), weight.detach()) for mean, weight in pairs if weight.requires_grad]
+
+    def update(self, step: int) -> None:
+        share = max(1 - self.decay, 9 / (9 + step))
+        for mean, weight in self.pairs:
+            mean.lerp_(weight, share)
+
+    def check(self, step: int, seconds: float) -> float:
+        for mine, theirs in zip(self.average.buffers(), self.network.buffers(), strict=True):
+            mine.copy_(theirs)
+        error = self.validator.error(self.average)
+        if math.isfinite(error):
+            if all(error < check.error for check in self.checks):
+                self.state = copy.deepcopy(self.average.state_dict())
+            self.checks.append(Check(step=step, seconds=round(seconds, 2), error=error))
+        return error
+
+
+def _examples(network: Network, rollout: Rollout, windows: Windows, budget: Budget) -> Iterator[tuple[Inputs, Tensor]]:
+    """Every window once, or as many as half of the time allows."""
+    count = math.ceil(len(windows.starts) * rollout.schema.grid.cells / 100_000)
+    for first in range(min(count, len(windows.starts))):
+        batch = windows.batch(windows.starts[first::count], [1])
+        yield rollout.inputs(network, batch.frames.nan_to_num(), batch.starts), batch.truth[:, 0].nan_to_num()
+        if budget.elapsed > budget.seconds / 2:
+            return
+
+
+def fit(
+    network: Network,
+    rollout: Rollout,
+    windows: Windows,
+    validator: Validator,
+    change: Tensor,
+    recipe: Recipe,
+    budget: Budget,
+    seed: int,
+) -> tuple[Damping, Outcome]:
+    """Train whichever of the network's weights require gradients, and leave it with the best that were seen.
+
+    `change` is the typical change of each output. The starting weights compete too, so training does no harm.
+    """
+    random = np.random.default_rng(seed)
+    batches = windows.shuffled(recipe.batch, random)
+    optimiser = Optimiser(network, recipe, rollout.hardware.dtype)
+    ending: Ending | None = None if optimiser.weights else "solved"
+    step, due = 0, list(_CHECKS)
+
+    with _deferred_interrupt() as interrupted, progress("Training") as report:
+        with torch.no_grad():
+            network.solve(_examples(network, rollout, windows, budget))
+        best = BestAverage(network.train(), validator, recipe.averaging)
+        persistence = validator.persistence(network)
+
+        def validate() -> str:
+            began = time.perf_counter()
+            error = best.check(step, budget.elapsed)
+            budget.reserve = 1.1 * (time.perf_counter() - began) * (1 + validator.calibration_cost)
+            return f"step {step}  validation error {error:.4f}  persistence {persistence:.4f}"
+
+        status = validate()
+        while not ending:
+            spent = budget.spent(step)
+            if due and spent >= due[0] and step:
+                due = [share for share in due if share > spent]
+                status = validate()
+            report(min(spent, 1), status)
+
+            reach = recipe.rollout if network.direct else recipe.horizon(spent)
+            leads = [int(random.integers(1, reach + 1))] if network.direct else range(1, reach + 1)
+            batch = windows.batch(next(batches), leads)
+            predictions = list(rollout(network, batch.frames, batch.starts, leads))
+            loss = total_loss(predictions, batch.truth, validator.area, change, recipe.balance)
+            if not optimiser.step(loss, recipe.rate_factor(min(spent, 0.999))):
+                ending = "diverged"
+                break
+            step += 1
+            best.update(step)
+
+            if interrupted.is_set():
+                ending = "interrupted"
+            elif budget.spent(step) >= 1:
+                ending = "record exhausted" if step >= budget.steps and budget.seconds < math.inf else "budget spent"
+
+        report(1, validate() if step else status)
+        network.load_state_dict(best.state)
+        damping = validator.calibrate(network.eval())
+    seconds = round(budget.elapsed, 2)
+    return damping, Outcome(ending=ending, steps=step, seconds=seconds, persistence=persistence, checks=tuple(best.checks))

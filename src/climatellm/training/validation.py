@@ -1,0 +1,77 @@
+"""Choosing weights and fitting their damping, on the validation period."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from climatellm.core.periods import Times
+from climatellm.forecasting.damping import BANDS, Bands, Damping
+from climatellm.forecasting.rollout import Rollout
+from climatellm.networks.contract import Network
+from climatellm.training.losses import squared_error
+from climatellm.training.windows import Batch, Windows
+
+_CHECKED_LEADS = 4
+_DAMPED_LEADS = 24
+_BATCH_CELLS = 40_000
+
+
+class Validator:
+    """`cells` is about how many grid cells of single steps one validation may cost. Calibration costs twelve."""
+
+    def __init__(self, windows: Windows, rollout: Rollout, longest: int | None, cells: float) -> None:
+        self.windows, self.rollout = windows, rollout
+        grid = rollout.schema.grid
+        self.area = torch.from_numpy(grid.weights.astype(np.float32)).to(windows.device)
+        count = int(np.clip(cells / grid.cells / _CHECKED_LEADS, 4, 256))
+        self.checked, self.damped = windows.spread(count), windows.spread(2 * count)
+        self.checked_leads = self._leads(self.checked, longest or _CHECKED_LEADS)
+        self.damped_leads = self._leads(self.damped, longest or _DAMPED_LEADS)
+
+    def _leads(self, starts: Times, most: int) -> range:
+        """The leads at which at least a third of the starts have truth."""
+        return range(1, int(np.quantile(self.windows.reach(starts, most), 2 / 3, method="lower")) + 1)
+
+    def _batches(self, starts: Times, leads: range) -> Iterator[Batch]:
+        size = max(1, _BATCH_CELLS // self.rollout.schema.grid.cells)
+        return (self.windows.batch(starts[first : first + size], leads) for first in range(0, len(starts), size))
+
+    def _error(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
+        sums = [torch.stack(squared_error(fields, truth, self.area)) for fields, truth in pairs]
+        error, weight = torch.stack(sums).sum(0)
+        return float((error[weight > 0] / weight[weight > 0] + 1e-6).log().mean().mul(0.5).exp())
+
+    @property
+    def calibration_cost(self) -> float:
+        """In validations."""
+        return len(self.damped) * len(self.damped_leads) / (len(self.checked) * len(self.checked_leads))
+
+    def persistence(self, network: Network) -> float:
+        """The error of forecasting no change, or the normal for an output that is not an input."""
+
+        def unchanged(batch: Batch) -> Tensor:
+            inputs = self.rollout.inputs(network, batch.frames.nan_to_num(), batch.starts)
+            return network.advance(inputs, torch.zeros_like(batch.truth[:, 0]))[:, None]
+
+        return self._error((unchanged(batch), batch.truth) for batch in self._batches(self.checked, self.checked_leads))
+
+    @torch.no_grad()
+    def error(self, network: Network) -> float:
+        """The geometric mean of RMSE over the variables and the first leads."""
+
+        def forecast(batch: Batch) -> Tensor:
+            steps = self.rollout(network, batch.frames, batch.starts, self.checked_leads)
+            return torch.stack([step.fields for step in steps], 1)
+
+        return self._error((forecast(batch), batch.truth) for batch in self._batches(self.checked, self.checked_leads))
+
+    @torch.no_grad()
+    def calibrate(self, network: Network) -> Damping:
+        bands, leads = Bands(self.rollout.schema.grid, self.windows.device), self.damped_leads
+        moments = np.zeros((len(leads), 2, len(self.rollout.schema.outputs), BANDS))
+        for batch in self._batches(self.damped, leads):
+            for lead, step in enumerate(self.rollout(network, batch.frames, batch.starts, leads)):
+                moments[lead] += bands.moments(step.fields, batch.truth[:, lead]).cpu().numpy()
+        return Damping.fit(moments)

@@ -1,0 +1,75 @@
+"""Runs of consecutive frames to learn from and to validate on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from climatellm.core.periods import Period, Times, locate
+from climatellm.data.series import Series
+from climatellm.forecasting.schema import Schema
+
+
+def starts_in(times: Times, period: Period, step: np.timedelta64, history: int) -> Times:
+    """The times with an unbroken history and a next frame, all inside the period."""
+    times = times[period.holds(times)]
+    return times[(locate(times, times[:, None] + step * np.arange(1 - history, 2)) >= 0).all(1)]
+
+
+@dataclass(frozen=True)
+class Batch:
+    starts: Times
+    frames: Tensor
+    """(B, T, V, H, W)"""
+    truth: Tensor
+    """(B, leads, O, H, W). It is NaN where masked, at the start or then, and past a gap or the period's end."""
+
+
+class Windows:
+    """The windows of a normalised series that lie wholly inside a period and span no gap."""
+
+    def __init__(self, series: Series, period: Period, schema: Schema, history: int, device: torch.device) -> None:
+        self.series, self.period, self.schema, self.history, self.device = series, period, schema, history, device
+        self.starts = starts_in(series.times, period, schema.step, history)
+
+    def _places(self, starts: Times, steps: int) -> NDArray[np.intp]:
+        """(B, T + steps) places in the series, and -1 from where a window breaks off."""
+        times = starts[:, None] + self.schema.step * np.arange(1 - self.history, steps + 1)
+        places = locate(self.series.times, times)
+        return np.where(np.logical_and.accumulate((places >= 0) & self.period.holds(times), 1), places, -1)
+
+    def reach(self, starts: Times, most: int) -> NDArray[np.intp]:
+        """How many steps of truth follow each start, up to `most`."""
+        return (self._places(starts, most)[:, self.history :] >= 0).sum(1)
+
+    def batch(self, starts: Times, leads: Sequence[int]) -> Batch:
+        history, inputs = self.history, len(self.schema.inputs)
+        places = self._places(starts, leads[-1])[:, [*range(history), *(history - 1 + lead for lead in leads)]]
+        values = self.series.values[places.clip(min=0)]
+        values[places < 0] = np.nan
+        if (masked := np.isnan(values[:, history - 1 : history, :inputs])).any():
+            np.copyto(values[:, history:, :inputs], np.nan, where=masked)
+        frames, truth = torch.from_numpy(values).to(self.device).tensor_split([history], 1)
+        if self.schema.outputs != self.schema.variables:
+            truth = truth[:, :, self.schema.output_places]
+        return Batch(starts, frames[:, :, :inputs], truth)
+
+    def shuffled(self, size: int, random: np.random.Generator) -> Iterator[Times]:
+        """Endless batches of starts, in which each comes once per pass."""
+        queue = self.starts[:0]
+        while True:
+            while len(queue) < size:
+                queue = np.concatenate([queue, random.permutation(self.starts)])
+            yield queue[:size]
+            queue = queue[size:]
+
+    def spread(self, count: int) -> Times:
+        """At most `count` starts from all over the period and all times of day."""
+        if count >= len(self.starts):
+            return self.starts
+        # One start from each equal stretch, at an irrational offset so as not to fall in step with the day.
+        order = np.arange(count)
+        return np.unique(self.starts[((order + order * 0.618034 % 1) * len(self.starts) / count).astype(int)])

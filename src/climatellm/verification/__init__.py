@@ -1,0 +1,1 @@
+"""Climatology, scales and scores."""
