@@ -14,20 +14,27 @@ _HOMES = {
     "demo": "workflows.demo",
     "evaluate": "workflows.evaluate",
     "forecast": "workflows.forecast",
+    "inspect": "workflows.inspect",
     "load": "forecasting.storage",
     "open_data": "data.dataset",
+    "plot": "workflows.plot",
+    "prepare": "workflows.prepare",
+    "save": "forecasting.storage",
     "train": "workflows.train",
 }
-__all__ = ["Forecaster", "UserError", "demo", "evaluate", "forecast", "load", "open_data", "train"]
+__all__ = ["Forecaster", "UserError", "demo", "evaluate", "forecast", "inspect", "load", "open_data", "plot", "prepare", "save", "train"]
 
 if TYPE_CHECKING:
     from climatellm.core.errors import UserError
     from climatellm.data.dataset import open_data
     from climatellm.forecasting.forecaster import Forecaster
-    from climatellm.forecasting.storage import load
+    from climatellm.forecasting.storage import load, save
     from climatellm.workflows.demo import demo
     from climatellm.workflows.evaluate import evaluate
     from climatellm.workflows.forecast import forecast
+    from climatellm.workflows.inspect import inspect
+    from climatellm.workflows.plot import plot
+    from climatellm.workflows.prepare import prepare
     from climatellm.workflows.train import train
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from climatellm.core.errors import UserError
 
 Floats = NDArray[np.floating]
+Places = NDArray[np.intp]
 
 TOLERANCE = 1e-3
 """Degrees within which two coordinates are the same: files round them to float32, or GRIB 1 to millidegrees."""
@@ -31,7 +32,7 @@ def latitude_edges(latitude: Floats) -> Floats:
     return edges
 
 
-def arrange_longitudes(longitude: Floats) -> tuple[NDArray[np.intp], Floats]:
+def arrange_longitudes(longitude: Floats) -> tuple[Places, Floats]:
     """The columns to take, and their longitudes in `Grid`'s convention. A repeated column is taken once."""
     wrapped = (np.asarray(longitude, np.float64) + TOLERANCE) % 360 - TOLERANCE
     wrapped = np.where(abs(wrapped - longitude) < TOLERANCE, longitude, wrapped.round(9))
@@ -42,7 +43,7 @@ def arrange_longitudes(longitude: Floats) -> tuple[NDArray[np.intp], Floats]:
     order = np.roll(order, -west)
     arranged = wrapped[order]
     if west:
-        arranged[:-west] -= 360
+        arranged[:-west] = (arranged[:-west] - 360).round(9)
     return order, arranged
 
 

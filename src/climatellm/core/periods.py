@@ -59,6 +59,12 @@ def locate(times: Times, wanted: Times) -> NDArray[np.intp]:
     return np.where(times[index] == wanted, index, -1)
 
 
+def usual_step(times: Times) -> np.timedelta64 | None:
+    """The commonest distance between the ascending `times`, if there are two."""
+    steps, counts = np.unique(np.diff(times), return_counts=True)
+    return steps[counts.argmax()] if len(steps) else None
+
+
 def _instant(text: str) -> np.datetime64:
     """A time whose numpy unit is the precision at which it was written."""
     match = _INSTANT.fullmatch(text.strip().upper())
@@ -107,6 +113,14 @@ class Period:
     def overlaps(self, other: "Period") -> bool:
         return bool(self.start < other.stop and other.start < self.stop)
 
+    def on_beat(self, times: Times, every: np.timedelta64) -> Times:
+        """Those of `times` that are starts: they run from the period's first instant in steps of `every`."""
+        return times[self.holds(times) & ((times - self.start) % every == 0 * SECOND)]
+
+    def beats(self, every: np.timedelta64) -> int:
+        """How many starts that would be, given all times."""
+        return int(-((self.start - self.stop) // every))
+
     def require_in(self, times: Times, option: str) -> Times:
         """The times inside this period, of which there must be some."""
         if not len(inside := times[self.holds(times)]):
@@ -114,9 +128,8 @@ class Period:
         return inside
 
     def __str__(self) -> str:
-        first, last = _coarsest(self.start), _coarsest(self.stop) - 1
-        if "T" in str(last):
-            first = self.start.astype(np.result_type(first, last))
+        unit = np.result_type(_coarsest(self.start), _coarsest(self.stop))
+        first, last = self.start.astype(unit), self.stop.astype(unit) - 1
         return str(first) if str(first) == str(last) else f"{first}/{last}"
 
 

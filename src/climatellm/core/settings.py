@@ -13,14 +13,14 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, values: Mapping[str, Any], table: str = "") -> Self:
-        """Check a user's values. `table` names where in a config file they stand."""
+        """Check a user's values, of which None means the default. `table` names where in a config file they stand."""
         place = f" under [{table}]" if table else ""
         for key in values:
             if key not in cls.model_fields:
                 hint = did_you_mean(key, cls.model_fields, cutoff=0.4)
                 raise UserError(f"There is no setting '{key}'{place}.{hint} Settings: {listing(cls.model_fields)}.")
         try:
-            return cls.model_validate(dict(values))
+            return cls.model_validate({key: value for key, value in values.items() if value is not None})
         except ValidationError as error:
             fault = error.errors()[0]
             if isinstance(cause := fault.get("ctx", {}).get("error"), UserError):

@@ -1,51 +1,24 @@
 """Frames for quick random access: in memory where they fit, and in a scratch file where they do not."""
 
+import math
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
-from climatellm.core.grid import Floats, Grid
-from climatellm.core.periods import Times
-from climatellm.core.progress import log, progress
-from climatellm.core.resources import format_size, require_disk
+from climatellm.core.errors import UserError, listing
+from climatellm.core.grid import Floats, Places
+from climatellm.core.periods import Period, Times, locate
+from climatellm.core.progress import progress
+from climatellm.core.resources import require_disk
+from climatellm.data.archive import BLOCK_BYTES, Archive
 
-_BLOCK_BYTES = 8_000_000
-
-
-def grid_of(data: xr.Dataset) -> Grid:
-    return Grid(data["latitude"].values, data["longitude"].values)
-
-
-def times_of(data: xr.Dataset) -> Times:
-    return data["time"].values.astype("M8[s]")
-
-
-def read_frames(data: xr.Dataset, variables: Sequence[str], index: NDArray[np.intp]) -> Floats:
-    """The frames at places on the time axis, shaped as `index` and then (V, H, W). The place -1 gives NaN."""
-    places, back = np.unique(index, return_inverse=True)
-    frames = np.full((len(places), len(variables), data.sizes["latitude"], data.sizes["longitude"]), np.nan, np.float32)
-    if len(present := places[places >= 0]):
-        for column, name in enumerate(variables):
-            frames[-len(present) :, column] = data[name].variable[present].values
-    return frames if np.array_equal(places, index) else frames[back.reshape(index.shape)]
-
-
-def has_data(frames: Floats) -> NDArray[np.bool_]:
-    """For (..., V, H, W): whether every variable has a value somewhere. A frame where one has none is a gap."""
-    return np.asarray(~np.isnan(frames).all((-2, -1)).any(-1))
-
-
-def spans(count: int, frame_bytes: int) -> Iterator[slice]:
-    """Slices of `count` frames, each small enough to work on at once."""
-    length = max(1, _BLOCK_BYTES // frame_bytes)
-    return (slice(first, min(first + length, count)) for first in range(0, count, length))
+_SMALL = 32_000_000
 
 
 class ScratchArray:
@@ -56,20 +29,20 @@ class ScratchArray:
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
-        self.shape, self._frame_bytes = shape, 4 * int(np.prod(shape[1:]))
+        self.shape, self._frame_bytes = shape, 4 * math.prod(shape[1:])
         remedy = "Choose fewer variables or years, a coarser --grid, or set TMPDIR to a larger disk."
         require_disk(shape[0] * self._frame_bytes, Path(tempfile.gettempdir()), "Streaming the data", remedy)
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the array)
         weakref.finalize(self, self._file.close)
 
-    def __getitem__(self, index: NDArray[np.intp]) -> Floats:
+    def __getitem__(self, index: Places) -> Floats:
         frames = np.empty((index.size, *self.shape[1:]), np.float32)
         for frame, place in zip(frames, index.ravel().tolist(), strict=True):
             self._file.seek(place * self._frame_bytes)
             self._file.readinto(frame.data)
         return frames.reshape(index.shape + self.shape[1:])
 
-    def __setitem__(self, index: NDArray[np.intp], frames: Floats) -> None:
+    def __setitem__(self, index: Places, frames: Floats) -> None:
         for frame, place in zip(np.ascontiguousarray(frames, np.float32), index.tolist(), strict=True):
             self._file.seek(place * self._frame_bytes)
             self._file.write(frame.data)
@@ -83,26 +56,37 @@ class Series:
     values: Floats | ScratchArray
 
     @classmethod
-    def read(cls, data: xr.Dataset, variables: Sequence[str], wanted: NDArray[np.bool_], memory: int) -> Self:
-        """Read the `wanted` times of a dataset from `open_data`, holding at most `memory` bytes of it."""
-        places = np.flatnonzero(wanted)
-        shape = (len(places), len(variables), *grid_of(data).shape)
-        size = 4 * int(np.prod(shape))
-        if size > memory:
-            log.info(f"The data's {format_size(size)} exceed the memory limit of {format_size(memory)}: streaming it.")
-        values = np.empty(shape, np.float32) if size <= memory else ScratchArray(shape)
-        kept: list[int] = []
-        with progress("Reading") as report:
-            for span in spans(len(places), size // len(places)):
-                frames = read_frames(data, variables, places[span])
-                whole = has_data(frames)
-                values[len(kept) + np.arange(whole.sum())] = frames[whole]
-                kept += places[span][whole].tolist()
-                report(span.stop / len(places), "")
-        return cls(times_of(data)[kept], values)
+    def read(cls, archive: Archive, times: Times, room: int = _SMALL, partial: bool = False) -> Self:
+        """Read the ascending `times`, into memory if they fit in `room` bytes.
 
-    def blocks(self, wanted: NDArray[np.bool_]) -> Iterator[tuple[NDArray[np.intp], Floats]]:
+        With `partial`, a frame that only some variables have is no gap.
+        """
+        shape = (len(times), len(archive.variables), *archive.grid.shape)
+        values = np.empty(shape, np.float32) if 4 * math.prod(shape) <= room else ScratchArray(shape)
+        archive.fetch(times)
+        kept, present = np.zeros(len(times), bool), np.zeros(len(archive.variables), bool)
+        with progress("Reading") as report:
+            for block in archive.blocks(times):
+                frames, first = archive.read(times[block]), kept.sum()
+                filled = ~np.isnan(frames).all((2, 3))
+                kept[block] = filled.any(1) if partial else filled.all(1)
+                present |= filled.any(0)
+                values[np.arange(first, kept.sum())] = frames if kept[block].all() else frames[kept[block]]
+                report(block.stop / len(times), "")
+        if not present.all():
+            empty = listing(np.array(archive.variables)[~present])
+            raise UserError(f"All values of {empty} in {Period.spanning(times)} are missing. Give data that has them.")
+        return cls(times[kept], values)
+
+    def at(self, times: Times) -> Floats:
+        """Shaped as `times` and then (V, H, W); NaN at a gap."""
+        places = locate(self.times, times)
+        frames = self.values[places.clip(min=0)]
+        frames[places < 0] = np.nan
+        return frames
+
+    def blocks(self, wanted: NDArray[np.bool_]) -> Iterator[tuple[Places, Floats]]:
         """The places and the frames of the `wanted` times, a few at a time."""
-        places = np.flatnonzero(wanted)
-        for span in spans(len(places), 4 * int(np.prod(self.values.shape[1:]))):
-            yield places[span], self.values[places[span]]
+        places, length = np.flatnonzero(wanted), max(1, BLOCK_BYTES // (4 * math.prod(self.values.shape[1:])))
+        for first in range(0, len(places), length):
+            yield places[first : first + length], self.values[places[first : first + length]]

@@ -36,6 +36,13 @@ class Hardware:
         half = _has_fast_bfloat16(torch.device(device)) if precision == "auto" else precision == "bfloat16"
         return cls(torch.device(device), torch.bfloat16 if half else torch.float32)
 
+    @property
+    def pace(self) -> float:
+        """Roughly how many grid cells of samples a mid-sized network trains on in a second, for sizing one."""
+        if self.device.type != "cpu":
+            return 2e6
+        return 2e5 * torch.get_num_threads() ** 0.8 * (1 if self.dtype == torch.bfloat16 else 0.35)
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 

@@ -14,13 +14,17 @@ from climatellm.forecasting.schema import Schema
 from climatellm.forecasting.statistics import Statistics
 from climatellm.networks.contract import Inputs, Network, Prediction
 
+BATCH_CELLS = 40_000
+"""Grid cells in a batch that needs no gradients."""
+
 
 class Rollout:
     """Runs any network from (B, T, V, H, W) normalised frames, in which NaN marks a masked cell."""
 
     def __init__(self, schema: Schema, statistics: Statistics, static: Floats, hardware: Hardware) -> None:
         self.schema, self.hardware = schema, hardware
-        statistics = statistics.select(list(range(len(schema.inputs))))
+        self.output_statistics = statistics.select(schema.output_places)
+        self.input_statistics = statistics = statistics.select(schema.input_places)
         self.forcings = Forcings(schema.grid, static, statistics.climatology, statistics.scale, hardware.device)
         self.change = torch.from_numpy(statistics.change).to(hardware.device)
 

@@ -6,12 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from climatellm.core.grid import Grid
+from climatellm.forecasting.forcings import COMPUTED
+from climatellm.networks.contract import Signature
 
 
 @dataclass(frozen=True)
 class Schema:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    maps: tuple[str, ...]
+    """The static maps, which the model keeps."""
     attributes: dict[str, dict[str, str]]
     """Each variable's CF attributes, its units among them."""
     grid: Grid
@@ -21,6 +25,14 @@ class Schema:
     def variables(self) -> tuple[str, ...]:
         """The inputs, then the outputs that are no inputs: the order of every variable axis that holds both."""
         return tuple(dict.fromkeys(self.inputs + self.outputs))
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(self.inputs, self.outputs, COMPUTED + len(self.maps), self.grid)
+
+    @property
+    def input_places(self) -> list[int]:
+        return list(range(len(self.inputs)))
 
     @cached_property
     def output_places(self) -> list[int]:

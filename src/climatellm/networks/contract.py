@@ -36,11 +36,11 @@ class Signature:
 class Workload:
     """The job at hand, for a network that sizes itself."""
 
+    cells: int
     values: int
-    """Training frames times grid cells."""
+    """In the training period: frames times variables times cells."""
     effort: float
     """About how many grid cells of samples the budget lets a mid-sized network see."""
-    cells: int
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Network(nn.Module):
     """Subclass this and write `forward(inputs: Inputs) -> Prediction`."""
 
     Settings: ClassVar[type[NetworkSettings]] = NetworkSettings
-    direct: bool = False
+    direct: ClassVar[bool] = False
     """Whether it forecasts `Inputs.lead` at once. If not it takes one step, and its outputs must include its inputs."""
     noise: int = 0
     """The channels of noise that it wants."""

@@ -1,5 +1,6 @@
 """The default network: SAED-Former blocks between local blocks, as a pseudo-spectral model changes between spaces."""
 
+import math
 from typing import Self
 
 from einops import rearrange
@@ -25,7 +26,11 @@ class HybridSettings(NetworkSettings):
     evolution: Evolution = "shared"
 
     def sized(self, workload: Workload) -> Self:
-        return self.model_copy(update={"width": self.width or 96, "patch": self.patch or 2})
+        """As wide as the budget can train and the record can constrain, on patches that leave a few thousand cells."""
+        affordable, supported = 96 * (workload.effort / 4e7) ** 0.2, 96 * (workload.values / 3e7) ** 0.25
+        width = 16 * round(min(max(min(affordable, supported), 48), 384) / 16)
+        patch = max(2, 2 ** math.ceil(math.log(workload.cells / 4096, 4)))
+        return self.model_copy(update={"width": self.width or width, "patch": self.patch or patch})
 
 
 class SpectralBlock(nn.Module):

@@ -28,7 +28,7 @@ class Preset:
 
 _PRESETS = {
     "default": Preset(HybridNetwork),
-    "paper": Preset(PaperNetwork),
+    "paper": Preset(PaperNetwork, recipe={"rate": 5e-3, "muon_rate": 1e-2, "batch": 4}),
     "resnet": Preset(HybridNetwork, {"spectral_blocks": 0}),
     "linear": Preset(LinearNetwork),
 }

@@ -12,19 +12,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from climatellm.core.errors import UserError
 from climatellm.core.progress import progress
 from climatellm.forecasting.damping import Damping
 from climatellm.forecasting.record import Check, Ending, Outcome
 from climatellm.forecasting.rollout import Rollout
-from climatellm.networks.contract import Inputs, Network
+from climatellm.networks.contract import Inputs, Network, Workload
+from climatellm.training.budget import Budget
 from climatellm.training.losses import total_loss
 from climatellm.training.optimiser import Optimiser
-from climatellm.training.recipe import Budget, Recipe
+from climatellm.training.recipe import Recipe
 from climatellm.training.validation import Validator
 from climatellm.training.windows import Windows
-
-_CHECKS = (0.05, 0.15, 0.3, 0.5, 0.7, 0.8, 0.9)
-"""Shares of the budget at which the averaged weights are validated, besides the start and the end."""
 
 
 @contextmanager
@@ -66,11 +65,17 @@ class BestAverage:
         for mine, theirs in zip(self.average.buffers(), self.network.buffers(), strict=True):
             mine.copy_(theirs)
         error = self.validator.error(self.average)
+        if not self.checks and not math.isfinite(error):
+            raise UserError("The untrained network's forecasts are not finite. Start its last layer at zero, or scale it down.")
         if math.isfinite(error):
             if all(error < check.error for check in self.checks):
                 self.state = copy.deepcopy(self.average.state_dict())
             self.checks.append(Check(step=step, seconds=round(seconds, 2), error=error))
         return error
+
+    def restore(self) -> None:
+        for network in (self.network, self.average):
+            network.load_state_dict(self.state)
 
 
 def _examples(network: Network, rollout: Rollout, windows: Windows, budget: Budget) -> Iterator[tuple[Inputs, Tensor]]:
@@ -86,49 +91,52 @@ def _examples(network: Network, rollout: Rollout, windows: Windows, budget: Budg
 def fit(
     network: Network,
     rollout: Rollout,
-    windows: Windows,
-    validator: Validator,
-    change: Tensor,
+    training: Windows,
+    validation: Windows,
     recipe: Recipe,
     budget: Budget,
+    workload: Workload,
     seed: int,
 ) -> tuple[Damping, Outcome]:
     """Train whichever of the network's weights require gradients, and leave it with the best that were seen.
 
-    `change` is the typical change of each output. The starting weights compete too, so training does no harm.
+    The starting weights compete too, so training does no harm.
     """
     random = np.random.default_rng(seed)
-    batches = windows.shuffled(recipe.batch, random)
+    batches = training.shuffled(recipe.batch, random)
+    validator = Validator(validation, rollout, recipe.rollout if network.direct else None, workload.effort)
+    change = torch.from_numpy(rollout.output_statistics.change).to(rollout.hardware.device)
     optimiser = Optimiser(network, recipe, rollout.hardware.dtype)
     ending: Ending | None = None if optimiser.weights else "solved"
-    step, due = 0, list(_CHECKS)
+    step = 0
 
     with _deferred_interrupt() as interrupted, progress("Training") as report:
         with torch.no_grad():
-            network.solve(_examples(network, rollout, windows, budget))
+            network.solve(_examples(network, rollout, training, budget))
         best = BestAverage(network.train(), validator, recipe.averaging)
-        persistence = validator.persistence(network)
+        persistence = validator.persistence()
 
         def validate() -> str:
             began = time.perf_counter()
             error = best.check(step, budget.elapsed)
-            budget.reserve = 1.1 * (time.perf_counter() - began) * (1 + validator.calibration_cost)
+            budget.reserve = 1.15 * (time.perf_counter() - began) * (1 + validator.calibration_cost)
             return f"step {step}  validation error {error:.4f}  persistence {persistence:.4f}"
 
         status = validate()
         while not ending:
-            spent = budget.spent(step)
-            if due and spent >= due[0] and step:
-                due = [share for share in due if share > spent]
+            spent = min(budget.spent(step), 0.999)
+            if budget.check_is_due(step, spent):
                 status = validate()
-            report(min(spent, 1), status)
+                if budget.winds_down(best.checks):
+                    best.restore()
+            report(spent, status)
 
             reach = recipe.rollout if network.direct else recipe.horizon(spent)
             leads = [int(random.integers(1, reach + 1))] if network.direct else range(1, reach + 1)
-            batch = windows.batch(next(batches), leads)
+            batch = training.batch(next(batches), leads)
             predictions = list(rollout(network, batch.frames, batch.starts, leads))
             loss = total_loss(predictions, batch.truth, validator.area, change, recipe.balance)
-            if not optimiser.step(loss, recipe.rate_factor(min(spent, 0.999))):
+            if not optimiser.step(loss, recipe.rate_factor(spent)):
                 ending = "diverged"
                 break
             step += 1
@@ -137,10 +145,10 @@ def fit(
             if interrupted.is_set():
                 ending = "interrupted"
             elif budget.spent(step) >= 1:
-                ending = "record exhausted" if step >= budget.steps and budget.seconds < math.inf else "budget spent"
+                ending = "record exhausted" if budget.wind_down else "budget spent"
 
         report(1, validate() if step else status)
-        network.load_state_dict(best.state)
+        best.restore()
         damping = validator.calibrate(network.eval())
     seconds = round(budget.elapsed, 2)
     return damping, Outcome(ending=ending, steps=step, seconds=seconds, persistence=persistence, checks=tuple(best.checks))

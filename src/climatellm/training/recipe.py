@@ -1,13 +1,13 @@
-"""How a network is trained, and for how long."""
+"""How a network is trained."""
 
 import math
-import time
-from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import Field
 
 from climatellm.core.settings import Settings
+
+_BATCH_CELLS = 16_384
 
 
 class Recipe(Settings):
@@ -17,7 +17,8 @@ class Recipe(Settings):
     rate: float = Field(2e-3, gt=0)
     muon_rate: float = Field(4e-3, gt=0)
     weight_decay: float = Field(0.05, ge=0)
-    batch: int = Field(8, ge=1, le=65536)
+    batch: int = Field(0, ge=0, le=4096)
+    """Zero chooses it by the size of the grid."""
     warm_up: float = Field(0.03, ge=0, le=1)
     """The share of the budget in which the rate rises."""
     cool_down: float = Field(0.7, gt=0, le=1)
@@ -30,8 +31,11 @@ class Recipe(Settings):
     """Weigh each variable and lead by its own error, so that a per cent gained counts the same in all."""
     averaging: float = Field(0.98, ge=0, lt=1)
     clip: float = Field(1.0, gt=0)
-    passes: float = Field(1000, gt=0)
-    """Under a budget in minutes, the most passes over the record. More would learn a short one by heart."""
+
+    def sized(self, cells: int) -> "Recipe":
+        """With the batch filled in, if it was left open."""
+        fitting = 2 ** int(math.log2(_BATCH_CELLS / cells))
+        return self.model_copy(update={"batch": self.batch or int(min(max(fitting, 2), 32))})
 
     def rate_factor(self, spent: float) -> float:
         rising = (spent + 0.01 * self.warm_up) / self.warm_up if self.warm_up else 1
@@ -40,21 +44,3 @@ class Recipe(Settings):
     def horizon(self, spent: float) -> int:
         """How many steps the loss covers."""
         return self.rollout if spent >= self.rollout_from else 1
-
-
-@dataclass
-class Budget:
-    """It ends at whichever limit comes first. The clock runs from when it is made."""
-
-    seconds: float = math.inf
-    steps: float = math.inf
-    reserve: float = 0.0
-    """Seconds kept for what follows the last step."""
-    began: float = field(default_factory=time.perf_counter)
-
-    @property
-    def elapsed(self) -> float:
-        return time.perf_counter() - self.began
-
-    def spent(self, steps: int) -> float:
-        return max(steps / self.steps, self.elapsed / max(self.seconds - self.reserve, 1e-9))

@@ -8,25 +8,25 @@ from torch import Tensor
 
 from climatellm.core.periods import Times
 from climatellm.forecasting.damping import BANDS, Bands, Damping
-from climatellm.forecasting.rollout import Rollout
+from climatellm.forecasting.rollout import BATCH_CELLS, Rollout
 from climatellm.networks.contract import Network
 from climatellm.training.losses import squared_error
 from climatellm.training.windows import Batch, Windows
 
 _CHECKED_LEADS = 4
 _DAMPED_LEADS = 24
-_BATCH_CELLS = 40_000
+_SHARE_PER_CHECK = 0.005
 
 
 class Validator:
-    """`cells` is about how many grid cells of single steps one validation may cost. Calibration costs twelve."""
+    """It takes as many starts as a few per cent of the `effort` buys. `longest` is a direct network's last lead."""
 
-    def __init__(self, windows: Windows, rollout: Rollout, longest: int | None, cells: float) -> None:
+    def __init__(self, windows: Windows, rollout: Rollout, longest: int | None, effort: float) -> None:
         self.windows, self.rollout = windows, rollout
         grid = rollout.schema.grid
         self.area = torch.from_numpy(grid.weights.astype(np.float32)).to(windows.device)
-        count = int(np.clip(cells / grid.cells / _CHECKED_LEADS, 4, 256))
-        self.checked, self.damped = windows.spread(count), windows.spread(2 * count)
+        count = int(np.clip(_SHARE_PER_CHECK * effort / grid.cells / _CHECKED_LEADS, 8, 256))
+        self.checked, self.damped = windows.spread(count), windows.spread(int(np.clip(2 * count, 16, 384)))
         self.checked_leads = self._leads(self.checked, longest or _CHECKED_LEADS)
         self.damped_leads = self._leads(self.damped, longest or _DAMPED_LEADS)
 
@@ -35,7 +35,7 @@ class Validator:
         return range(1, int(np.quantile(self.windows.reach(starts, most), 2 / 3, method="lower")) + 1)
 
     def _batches(self, starts: Times, leads: range) -> Iterator[Batch]:
-        size = max(1, _BATCH_CELLS // self.rollout.schema.grid.cells)
+        size = max(1, BATCH_CELLS // self.rollout.schema.grid.cells)
         return (self.windows.batch(starts[first : first + size], leads) for first in range(0, len(starts), size))
 
     def _error(self, pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
@@ -48,12 +48,14 @@ class Validator:
         """In validations."""
         return len(self.damped) * len(self.damped_leads) / (len(self.checked) * len(self.checked_leads))
 
-    def persistence(self, network: Network) -> float:
-        """The error of forecasting no change, or the normal for an output that is not an input."""
+    def persistence(self) -> float:
+        """The error of forecasting that the fields stay as they are."""
+        statistics, schema = self.rollout.output_statistics, self.rollout.schema
 
         def unchanged(batch: Batch) -> Tensor:
-            inputs = self.rollout.inputs(network, batch.frames.nan_to_num(), batch.starts)
-            return network.advance(inputs, torch.zeros_like(batch.truth[:, 0]))[:, None]
+            fields = statistics.restore(self.windows.series.at(batch.starts)[:, schema.output_places], batch.starts)
+            valid = batch.starts[:, None] + schema.step * np.array(self.checked_leads)
+            return torch.from_numpy(statistics.normalise(fields[:, None], valid)).to(batch.truth).nan_to_num()
 
         return self._error((unchanged(batch), batch.truth) for batch in self._batches(self.checked, self.checked_leads))
 

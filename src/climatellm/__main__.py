@@ -1,0 +1,3 @@
+from climatellm.cli import main
+
+main()

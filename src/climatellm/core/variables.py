@@ -1,0 +1,145 @@
+"""The catalogue: what variables are called, their units, and the values that they can take."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+from climatellm.core.units import GRAVITY
+
+Kind = Literal["levels", "single", "accumulated", "static"]
+
+
+@dataclass(frozen=True)
+class Quantity:
+    short: str
+    kind: Kind
+    long_name: str
+    family: str
+    """Its unit, or the name of its row in the table of units."""
+    low: float
+    high: float
+    """Well outside any weather: these catch wrong units and unflagged fill values, never extremes."""
+    standard_name: str = ""
+    aliases: str = ""
+
+    @property
+    def units(self) -> str:
+        return {"height": "m", "water": "m"}.get(self.family, self.family)
+
+
+_T, _WIND = ("K", 100, 400), ("m s-1", -300, 300)
+_RAIN, _SUN, _SHARE = ("water", -0.01, 5), ("J m-2", -1e4, 1e10), ("1", -0.01, 1.01)
+
+# fmt: off
+CATALOGUE = (
+    Quantity("z", "levels", "Geopotential", "m2 s-2", -2e4, 1e6, "geopotential", "gh zg hgt geopotential_height"),
+    Quantity("t", "levels", "Temperature", *_T, "air_temperature", "ta air tmp temperature"),
+    Quantity("u", "levels", "Eastward wind", *_WIND, "eastward_wind", "ua uwnd ugrd u_component_of_wind"),
+    Quantity("v", "levels", "Northward wind", *_WIND, "northward_wind", "va vwnd vgrd v_component_of_wind"),
+    Quantity("w", "levels", "Vertical velocity", "Pa s-1", -200, 200, "lagrangian_tendency_of_air_pressure", "wap omega vertical_velocity"),
+    Quantity("q", "levels", "Specific humidity", "kg kg-1", -0.01, 0.1, "specific_humidity", "hus shum spfh"),
+    Quantity("r", "levels", "Relative humidity", "%", -30, 250, "relative_humidity", "hur rhum rh"),
+    Quantity("vo", "levels", "Relative vorticity", "s-1", -0.1, 0.1, "atmosphere_relative_vorticity", "vorticity"),
+    Quantity("d", "levels", "Divergence", "s-1", -0.1, 0.1, "divergence_of_wind", "divergence"),
+    Quantity("ciwc", "levels", "Specific cloud ice water content", "kg kg-1", -0.01, 0.1),
+    Quantity("clwc", "levels", "Specific cloud liquid water content", "kg kg-1", -0.01, 0.1),
+    Quantity("t2m", "single", "2 m temperature", *_T, "air_temperature", "2t tas tmp2m 2m_temperature 2_metre_temperature"),
+    Quantity("d2m", "single", "2 m dewpoint", *_T, "dew_point_temperature", "2d tdps 2m_dewpoint_temperature"),
+    Quantity("r2m", "single", "2 m relative humidity", "%", -30, 250, "relative_humidity", "2r hurs rh2m"),
+    Quantity("q2m", "single", "2 m specific humidity", "kg kg-1", -0.01, 0.1, "specific_humidity", "2sh sh2 huss"),
+    Quantity("u10", "single", "10 m eastward wind", *_WIND, "eastward_wind", "10u u10m uas 10m_u_component_of_wind"),
+    Quantity("v10", "single", "10 m northward wind", *_WIND, "northward_wind", "10v v10m vas 10m_v_component_of_wind"),
+    Quantity("u100", "single", "100 m eastward wind", *_WIND, "eastward_wind", "100u u100m 100m_u_component_of_wind"),
+    Quantity("v100", "single", "100 m northward wind", *_WIND, "northward_wind", "100v v100m 100m_v_component_of_wind"),
+    Quantity("msl", "single", "Mean sea level pressure", "Pa", 6e4, 1.3e5, "air_pressure_at_mean_sea_level", "psl slp mslp prmsl air_pressure_at_sea_level"),
+    Quantity("sp", "single", "Surface pressure", "Pa", 2e4, 1.3e5, "surface_air_pressure", "ps psfc"),
+    Quantity("skt", "single", "Skin temperature", *_T, "surface_temperature", "ts"),
+    Quantity("sst", "single", "Sea surface temperature", "K", 200, 350, "sea_surface_temperature", "tos"),
+    Quantity("siconc", "single", "Sea ice cover", *_SHARE, "sea_ice_area_fraction", "ci icec"),
+    Quantity("tcc", "single", "Total cloud cover", *_SHARE, "cloud_area_fraction", "clt tcdc"),
+    Quantity("tcwv", "single", "Total column water vapour", "kg m-2", -10, 200, "atmosphere_mass_content_of_water_vapor", "prw pwat pr_wtr"),
+    Quantity("swvl1", "single", "Volumetric soil water layer 1", "m3 m-3", -0.1, 1.1),
+    Quantity("tp", "accumulated", "Total precipitation", *_RAIN, "lwe_thickness_of_precipitation_amount", "apcp precipitation_amount"),
+    Quantity("cp", "accumulated", "Convective precipitation", *_RAIN),
+    Quantity("lsp", "accumulated", "Large-scale precipitation", *_RAIN),
+    Quantity("sf", "accumulated", "Snowfall", *_RAIN),
+    Quantity("ro", "accumulated", "Runoff", *_RAIN),
+    Quantity("e", "accumulated", "Evaporation", "water", -5, 5),
+    Quantity("ssrd", "accumulated", "Surface solar radiation downwards", *_SUN),
+    Quantity("strd", "accumulated", "Surface thermal radiation downwards", *_SUN),
+    Quantity("tisr", "accumulated", "TOA incident solar radiation", *_SUN),
+    Quantity("orography", "static", "Orography", "height", -1000, 9000, "surface_altitude", "orog geopotential_at_surface surface_geopotential"),
+    Quantity("lsm", "static", "Land-sea mask", *_SHARE, "land_area_fraction", "land sftlf land_binary_mask"),
+    Quantity("slt", "static", "Soil type", "1", -1, 100),
+)
+# fmt: on
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+# The first row wins a shared CF name: `air_temperature` is `t`, and becomes `t2m` only by its height.
+_BY_NAME = {
+    _key(name): quantity
+    for quantity in reversed(CATALOGUE)
+    for name in (quantity.short, quantity.long_name, quantity.standard_name, *quantity.aliases.split())
+    if name
+}
+
+
+def find_quantity(name: str) -> Quantity | None:
+    return _BY_NAME.get(_key(name))
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A quantity of the catalogue, at a level in hPa if it has levels."""
+
+    quantity: Quantity
+    level: float | None = None
+
+    @classmethod
+    def named(cls, name: str) -> "Variable | None":
+        """Read `z500`, `geopotential_500`, `u10hpa`, `2t` and the like."""
+        if quantity := find_quantity(name):
+            return cls(quantity)
+        match = re.fullmatch(r"(.+?)_?(\d+(?:\.\d+)?)_?(?:hpa|mb)?", _key(name))
+        if match and (quantity := find_quantity(match[1])) and quantity.kind == "levels" and 0 < float(match[2]) <= 1100:
+            return cls(quantity, float(match[2]))
+        return None
+
+    @property
+    def name(self) -> str:
+        if self.level is None:
+            return self.quantity.short
+        name = f"{self.quantity.short}{self.level:g}"
+        return f"{name}hpa" if find_quantity(name) else name
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        quantity, where = self.quantity, "" if self.level is None else f" at {self.level:g} hPa"
+        named = {"standard_name": quantity.standard_name} if quantity.standard_name else {}
+        return {"long_name": quantity.long_name + where, "units": quantity.units} | named
+
+    def admits(self, least: float, most: float) -> bool:
+        """Whether values from `least` to `most` can be this variable in our unit."""
+        low, high, peak = self.quantity.low, self.quantity.high, -math.inf
+        if self.quantity.short == "z" and self.level:
+            usual = GRAVITY * 7000 * math.log(1013 / self.level)
+            high, peak = 1.5 * usual + 15000, 0.3 * usual if self.level < 950 else peak
+        elif self.quantity.family == "%" and (self.level or 1000) >= 700:
+            peak = 1.3  # a fraction would otherwise pass for very dry air
+        return low <= least and peak <= most <= high
+
+
+def short_name(name: str) -> str:
+    """The catalogue's name for a variable, or the name itself."""
+    variable = Variable.named(name)
+    return variable.name if variable else name
+
+
+def catalogue_order(name: str) -> tuple[int, float, str]:
+    variable = Variable.named(name)
+    return (CATALOGUE.index(variable.quantity), variable.level or 0, name) if variable else (len(CATALOGUE), 0, name)

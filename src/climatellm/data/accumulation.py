@@ -1,0 +1,133 @@
+"""Rain and other amounts: over what period each frame accumulated, and how frames add up to a step."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from climatellm.core.grid import Floats
+from climatellm.core.periods import DAY, HOUR, SECOND, Times, format_duration, locate, usual_step
+from climatellm.core.progress import log
+from climatellm.data.meaning import PERIOD_ATTRIBUTE
+from climatellm.data.track import Reader, Track
+
+_ENOUGH_CHANGES = 2000
+_MOST_FALLS = 0.15
+
+
+def _midnight_before(times: Times) -> Times:
+    return (times - SECOND).astype("M8[D]").astype("M8[s]")
+
+
+def _is_running_total(track: Track, reader: Reader) -> bool:
+    """Whether values grow through each day and start afresh after 00 UTC, as ERA5-Land's do. Its files do not say so."""
+    days = _midnight_before(track.times)
+    noise = max(meaning.field.cube.quantum * meaning.conversion.factor for meaning in track.meanings)
+    counts = np.zeros((2, 2))  # rises and falls, within a day and over its end
+    firsts = np.flatnonzero(np.r_[True, days[1:] != days[:-1]])
+    for first, stop in zip(firsts, [*firsts[1:] + 1, len(days)], strict=True):
+        changes = np.diff(abs(reader.read([track], track.times[first:stop])), axis=0)
+        over = days[first + 1 : stop] != days[first]
+        for row, part in enumerate((changes[~over], changes[over])):
+            counts[row] += (part > 2 * noise).sum(), (part < -2 * noise).sum()
+        if counts[0].sum() >= _ENOUGH_CHANGES and counts[1].any():
+            break
+    (rises, falls), (carried_over, resets) = counts
+    return bool(falls < _MOST_FALLS * rises and carried_over <= resets)
+
+
+def _beginnings(track: Track, reader: Reader) -> Times | None:
+    """When the accumulation of each of the track's times began; None if nothing tells."""
+    since = np.full(len(track.times), np.datetime64("NaT"), "M8[s]")
+    for meaning, frames, places in track.requests(track.times):
+        if meaning.stated_period is not None:
+            since[places] = track.times[places] - meaning.stated_period
+        elif meaning.field.since is not None:
+            since[places] = meaning.field.since[frames]
+    stated, spacing = not np.isnat(since).any(), usual_step(track.times)
+    # GRIB steps of one hour are not taken at their word, as ERA5-Land's running totals may carry them.
+    if stated and ((track.times - since > HOUR).any() or track.meanings[0].stated_period is not None):
+        return since
+    if spacing is not None and spacing < DAY and _is_running_total(track, reader):
+        return _midnight_before(track.times)
+    if stated or spacing is None or spacing >= DAY:
+        return since if stated else None
+    described = (str(meaning.field.attributes) for meaning in track.meanings)
+    from_era5 = all("GRIB_" in text or "grib_to_netcdf" in text or "Total precipitation" in text for text in described)
+    return track.times - min(spacing, HOUR) if spacing <= HOUR or from_era5 else None
+
+
+def _terms(times: Times, since: Times, ends: Times, period: np.timedelta64) -> Floats:
+    """(ends, K, 2): places in `times`, and signs, whose sum is the amount in the period before each end; NaN if none."""
+    begin, cursor, terms = ends - period, ends.copy(), []
+    whole = np.ones(len(ends), bool)
+    while (going := whole & (cursor > begin)).any():
+        place = locate(times, cursor)
+        whole &= ~going | ((place >= 0) & (since[place] < cursor))
+        going &= whole
+        terms.append((place, going * 1.0))
+        cursor = np.where(going, since[place], cursor)
+    # A running total that began too early counts less what it had reached when the period began.
+    early, place = whole & (cursor < begin), locate(times, begin)
+    whole &= ~early | ((place >= 0) & (since[place] == cursor))
+    terms.append((place, early * -1.0))
+    return np.where(whole[:, None, None], np.transpose(terms, (2, 0, 1)), np.nan)
+
+
+@dataclass(frozen=True)
+class Accumulation:
+    track: Track
+    since: Times | None
+    period: np.timedelta64 | None
+    """Of the amounts that `read` gives; None if it is not known, and frames are passed on as they are."""
+
+    @classmethod
+    def establish(cls, track: Track, reader: Reader, step: np.timedelta64 | None) -> Self:
+        """Amounts over `step` where the frames add up to it, and else over their own period."""
+        name, step = track.meanings[0].name, usual_step(track.times) if step is None else step
+        if (since := _beginnings(track, reader)) is None:
+            log.warning(
+                f"Nothing tells over what period {name} accumulated, so it is left as it is and marked 'unknown'. "
+                f"If you know, say so as in --rename {track.meanings[0].field.label}={name}_6h."
+            )
+            return cls(track, None, None)
+        if step is not None and not np.isnan(_terms(track.times, since, track.times, step)).all():
+            return cls(track, since, step)
+        own = (track.times - since).min()
+        if step is not None:
+            log.warning(
+                f"{name} holds amounts over {format_duration(own)} that do not add up to steps of {format_duration(step)}, "
+                f"so it stays an amount over {format_duration(own)}. For whole steps, download every hour."
+            )
+        return cls(track, since, own)
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        return {PERIOD_ATTRIBUTE: "unknown" if self.period is None else format_duration(self.period)}
+
+    def _sum(self, ends: Times) -> Floats:
+        if self.since is None or self.period is None:
+            place = locate(self.track.times, ends)
+            return np.where(place[:, None] >= 0, np.stack([place, np.ones(len(ends))], 1), np.nan)[:, None]
+        return _terms(self.track.times, self.since, ends, self.period)
+
+    @property
+    def times(self) -> Times:
+        return self.track.times[~np.isnan(self._sum(self.track.times)[:, 0, 0])]
+
+    def read(self, reader: Reader, ends: Times) -> Floats:
+        """(N, H, W)"""
+        terms = self._sum(ends)
+        amounts = np.full((len(ends), *reader.grid.shape), np.nan, np.float32)
+        known = np.flatnonzero(~np.isnan(terms[:, 0, 0]))
+        places, signs = terms[known, :, 0].astype(int), terms[known, :, 1].astype(np.float32)
+        needed = np.unique(places[signs != 0])
+        frames = reader.read([self.track], self.track.times[needed])[:, 0]
+        amounts[known] = 0
+        for place, sign in zip(places.T, signs.T, strict=True):
+            used = sign != 0
+            amounts[known[used]] += sign[used, None, None] * frames[np.searchsorted(needed, place[used])]
+        variable = self.track.meanings[0].variable
+        # The difference of two packed totals can fall just below zero.
+        never_negative = variable is not None and variable.quantity.low > -variable.quantity.high
+        return amounts.clip(min=0) if never_negative and (signs < 0).any() else amounts

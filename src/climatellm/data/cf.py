@@ -1,0 +1,182 @@
+"""Fields from whatever xarray opens: NetCDF, Zarr, or a dataset in memory."""
+
+import re
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from climatellm.core.errors import UserError
+from climatellm.core.grid import Floats
+from climatellm.core.periods import Times
+from climatellm.data import axes, calendars
+from climatellm.data.field import KIND_ATTRIBUTE, Cube, Field, Overrides, Points
+
+Close = Callable[[], None] | None
+
+_NOT_WEATHER = ("lat2d", "lon2d", "areacella", "cell_area")
+_NETCDF_LOCK = threading.Lock()
+"""The NetCDF library serves one thread at a time, and no thread may close a file that another is reading."""
+
+
+@contextmanager
+def reading(origin: str) -> Iterator[None]:
+    """Names the file in whatever goes wrong with it. The libraries below raise all kinds of error for a damaged one."""
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        cause = str(error).strip().split("\n")[0][:200] or type(error).__name__
+        raise UserError(f"{origin} cannot be read ({cause}). If it is damaged or cut short, download it again.") from error
+
+
+def open_file(path: Path, engine: Literal["netcdf4", "zarr"]) -> xr.Dataset:
+    with reading(str(path)), warnings.catch_warnings(action="ignore"):
+        return xr.open_dataset(path, engine=engine, cache=False, decode_timedelta=False, create_default_indexes=False)
+
+
+@dataclass(eq=False)
+class ArrayCube(Cube):
+    origin: str
+    variable: xr.Variable
+    dims: tuple[Hashable | None, ...]
+    """Of time, layer, row and column; None for one that the variable lacks."""
+    fixed: dict[Hashable, int]
+    """Positions on its other dimensions."""
+    close: Close
+    """Called after each read, since every open NetCDF file keeps a cache of chunks."""
+
+    def __post_init__(self) -> None:
+        encoding = self.variable.encoding
+        self.chunk = int(np.max(self.variable.chunksizes.get(self.dims[0], 0)) or 0) if self.variable.chunks else 0
+        self.chunk = self.chunk or int(np.max(encoding.get("preferred_chunks", {}).get(self.dims[0], 1)))
+        self.quantum = abs(float(encoding.get("scale_factor", 0)))
+
+    def read(self, frames: slice, layers: list[int], rows: slice, columns: slice) -> Floats:
+        parts = (frames, layers, *[slice(None)] * (len(self.dims) - 4), rows, columns)
+        wanted = {dim: part for dim, part in zip(self.dims, parts, strict=True) if dim}
+        part = self.variable.isel({**self.fixed, **wanted})
+        with reading(self.origin):
+            if self.close:
+                with _NETCDF_LOCK:
+                    part = part.compute()
+                    self.close()
+            values = part.transpose(*wanted).values
+        return np.expand_dims(values, [axis for axis, dim in enumerate(self.dims) if not dim])
+
+
+def lead_of(array: xr.DataArray | xr.Dataset) -> xr.DataArray | None:
+    """The variable's lead times as durations, if it has any."""
+    for name in axes.LEAD_NAMES:
+        if name in array.coords:
+            lead = array[name].reset_coords(drop=True)
+            if lead.dtype.kind != "m":
+                unit = str(lead.attrs.get("units", "hours"))
+                lead = xr.decode_cf(xr.Dataset({"lead": (lead.dims, lead.values, {"units": unit})}), decode_timedelta=True)["lead"]
+            return lead.rename(name) if lead.dtype.kind == "m" else None
+    return None
+
+
+def _valid_times(array: xr.DataArray) -> xr.Variable | None:
+    """When the values hold, on the dimensions of start and lead."""
+    if (time := axes.find(array, "time")) is None:
+        return None
+    valid = xr.Variable(time.dims, calendars.decode(time.values))
+    lead = lead_of(array)
+    return valid if lead is None or time.name == "valid_time" else valid + lead.variable
+
+
+def _accumulated_since(data: xr.Dataset, array: xr.DataArray) -> Times | None:
+    time = axes.find(array, "time")
+    bounds = None if time is None else time.attrs.get("bounds", time.encoding.get("bounds"))
+    if bounds in data.variables and re.search(r"time: *sum", str(array.attrs.get("cell_methods"))):
+        return calendars.decode(data[bounds].values).reshape(-1, 2).min(1)
+    return None
+
+
+def _stated_height(attributes: dict[Hashable, Any]) -> dict[str, float]:
+    """NCEP gives a height only in words, and the Copernicus files say 'surface' only as a GRIB attribute."""
+    if match := re.search(r"\bat (\d+) ?m\b|^(\d+) metre ", str(attributes.get("long_name"))):
+        return {"height": float(match[1] or match[2])}
+    return {"height": 0.0} if "surface" in str(attributes.get("GRIB_typeOfLevel", attributes.get("level_desc"))).lower() else {}
+
+
+def _fields(data: xr.Dataset, name: Hashable, overrides: Overrides, blank: Field, close: Close, stacked: Sequence[str]) -> Iterator[Field]:
+    array = data[name]
+    if (lead := lead_of(array)) is not None:
+        array = array.assign_coords({lead.name: lead.variable})
+    chosen = {dim: value for dim, value in overrides.select.items() if dim in array.dims}
+    array = array.isel({dim: axes.position(axes.labels(array, dim), dim, value) for dim, value in chosen.items()})
+
+    points, horizontal = axes.horizontal(array)
+    layer_dim, layers = axes.vertical(array)
+    valid = None if stacked else _valid_times(array)
+    timed = tuple(stacked) if valid is None else valid.dims
+    if valid is not None and valid.ndim > 1 and len(np.unique(valid.values)) < valid.size:
+        raise UserError(f"it is a forecast, and {axes.ask_for_one(timed[1], axes.labels(array, timed[1]))}")
+    others = [dim for dim in array.dims if dim not in (*horizontal, layer_dim, *timed[:1], *stacked)]
+    for dim in others:
+        if array.sizes[dim] > 1 and dim not in ("expver", *timed):
+            raise UserError(axes.ask_for_one(dim, axes.labels(array, dim)))
+
+    dims = (timed[0] if timed else None, layer_dim, *stacked[1:], *(None, *horizontal)[-2:])
+    dims = tuple(dim if dim in array.dims else None for dim in dims)
+    for places in product(*(range(array.sizes[dim]) for dim in others)):
+        fixed = dict(zip(others, places, strict=True))
+        part = replace(
+            blank,
+            cube=ArrayCube(blank.origin, array.variable, dims, fixed, close),
+            points=points,
+            times=None if valid is None else np.atleast_1d(valid.isel(fixed, missing_dims="ignore").values).astype("M8[s]"),
+            since=_accumulated_since(data, array),
+            provisional="expver" in fixed and axes.labels(array, "expver")[fixed["expver"]].lstrip("0") == "5",
+        )
+        for layer, where in enumerate(layers):
+            where = where or _stated_height(array.attrs)
+            yield replace(part, layer=layer, level=where.get("level"), height=where.get("height"))
+
+
+def scan(
+    data: xr.Dataset, origin: str, overrides: Overrides, close: Close = None, stacked: Sequence[str] = ()
+) -> Iterator[Field]:
+    """Describe every map in a dataset, reading none.
+
+    `stacked` names two dimensions that take the place of time, as start and lead do in a forecast. The first is then
+    the cubes' frames, and the second comes after their layers.
+    """
+    if data.attrs.get(KIND_ATTRIBUTE) == "unfinished":
+        raise UserError(f"{origin} is a store that `prepare` did not finish. Run the same `prepare` again to complete it.")
+    overrides.offered |= set(map(str, (*data.variables, *data.dims)))
+    with reading(origin):
+        data = data.rename({old: new for old, new in overrides.rename.items() if old in (*data.coords, *data.dims)})
+        data = data.set_coords([name for name in data.data_vars if axes.is_axis(name) and data[name].dims != ()])
+    source = " ".join(str(data.attrs[key]) for key in ("title", "source", "institution") if key in data.attrs)
+    for name, array in data.data_vars.items():
+        if name in _NOT_WEATHER or array.dtype.kind not in "fiub" or re.search(r"_(bnds|bounds)$", str(name)):
+            continue
+        if array.ndim < 2 and not {"values", "rgrid"} & set(array.dims):
+            continue
+        attributes = {key: data.attrs.get(key, "") for key in ("history", KIND_ATTRIBUTE)} | array.attrs
+        label = overrides.rename.get(str(name), str(name))
+        if label != name:
+            attributes = {key: value for key, value in attributes.items() if key not in ("long_name", "standard_name")}
+        unread = ArrayCube(origin, array.variable, (None,), {}, close)
+        blank = Field(origin, label, attributes, unread, Points(np.zeros(0), np.zeros(0)), None, source=source)
+        try:
+            yield from list(_fields(data, name, overrides, blank, close, stacked))
+        except UserError as fault:
+            yield replace(blank, fault=str(fault))
+
+
+def scan_file(path: Path, engine: Literal["netcdf4", "zarr"], origin: str, overrides: Overrides) -> list[Field]:
+    with open_file(path, engine) as data, reading(origin):
+        return list(scan(data, origin, overrides, partial(xr.Dataset.close, data) if engine == "netcdf4" else None))

@@ -1,0 +1,80 @@
+"""What every reader gives: fields as their files hold them, described but not yet read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from climatellm.core.grid import Floats
+from climatellm.core.periods import Times
+
+KIND_ATTRIBUTE = "climatellm_kind"
+"""The global attribute that marks what we wrote: a `forecast`, a `store`, or an `unfinished` store."""
+
+
+class Cube(ABC):
+    """Values on (time, layer, row, column). Levels that are stored together share a cube, and are read together."""
+
+    chunk: int = 1
+    """How many times are compressed together, so that reading one costs them all."""
+    quantum: float = 0.0
+    """The step between packed values."""
+
+    @abstractmethod
+    def read(self, frames: slice, layers: list[int], rows: slice, columns: slice) -> Floats:
+        """NaN where a value is missing. The result may be the source's own memory: do not write to it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Coordinates in the file's order: of rows and columns, or of every point of a reduced grid."""
+
+    latitude: Floats
+    longitude: Floats
+    reduced: bool = False
+
+    @property
+    def key(self) -> bytes:
+        return np.r_[len(self.latitude), self.latitude, self.longitude].tobytes()
+
+    @property
+    def size(self) -> int:
+        return len(self.latitude) * (1 if self.reduced else len(self.longitude))
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One variable, at one level, in one file."""
+
+    origin: str
+    label: str
+    """Its name in the file, after `--rename`."""
+    attributes: Mapping[str, Any]
+    cube: Cube
+    points: Points
+    times: Times | None
+    layer: int = 0
+    level: float | None = None
+    """In hPa."""
+    height: float | None = None
+    """In metres above the ground; zero if the file says that it lies at the surface."""
+    since: Times | None = None
+    """When each frame's accumulation began, if the file says."""
+    provisional: bool = False
+    """ERA5T, which yields to final ERA5."""
+    fault: str = ""
+    """Why it cannot be used. This is raised only if a job needs the field."""
+    source: str = ""
+    """What the file says of itself."""
+
+
+@dataclass
+class Overrides:
+    """The user's `--rename` and `--select`, and which of their keys some file has had."""
+
+    rename: Mapping[str, str]
+    select: Mapping[str, str]
+    offered: set[str] = field(default_factory=set)
+    """Every name of a variable or a dimension in the files."""

@@ -1,0 +1,208 @@
+"""Everything that DATA holds, and the checked `Archive` of the part that a job needs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from climatellm.core import units
+from climatellm.core.errors import UserError, did_you_mean, listing
+from climatellm.core.grid import Grid
+from climatellm.core.periods import DAY, HOUR, Period, Times, format_duration, parse_duration, usual_step
+from climatellm.core.progress import log
+from climatellm.core.region import Region
+from climatellm.core.resources import memory_limit, require_memory
+from climatellm.core.variables import Variable, catalogue_order, find_quantity, short_name
+from climatellm.data import sources, weatherbench
+from climatellm.data.accumulation import Accumulation
+from climatellm.data.archive import Archive
+from climatellm.data.field import Field, Overrides
+from climatellm.data.meaning import Meaning, interpret, unusable
+from climatellm.data.regrid import Regridder, covered_part, native_grid, regridder
+from climatellm.data.selection import Reading, Selection
+from climatellm.data.track import Reader, Track
+
+MONTH = 28 * DAY
+_LARGEST_READ = 1_000_000_000
+
+
+def by_name(fields: Sequence[Field]) -> dict[str, list[Meaning]]:
+    """Where two fields of one file would get one name, the second keeps its own."""
+    named: dict[str, list[Meaning]] = defaultdict(list)
+    labels: dict[tuple[str, str], str] = {}
+    for meaning in sorted(map(interpret, fields), key=lambda m: (m.stated_period is None, m.field.origin)):
+        field = meaning.field
+        if labels.setdefault((field.origin, meaning.name), field.label) != field.label:
+            meaning = Meaning(field, f"{field.label}{field.level or ''}".removesuffix(".0"), None)
+        named[meaning.name].append(meaning)
+    return {name: named[name] for name in sorted(named, key=catalogue_order)}
+
+
+def _native(field: Field) -> Grid:
+    try:
+        return native_grid(field.points)
+    except UserError as fault:
+        raise unusable(field, fault) from None
+
+
+def _phase(times: Times, step: np.timedelta64) -> np.timedelta64:
+    """How long after a multiple of the step the steps fall: not at all, unless the data has few times then."""
+    phases, counts = np.unique((times - np.datetime64(0, "s")) % step, return_counts=True)
+    return phases[np.argmax(counts >= counts.max() / 2)] if len(times) else 0 * step
+
+
+class Inventory:
+    """Scanning reads coordinates only, and refuses nothing that a job may not need."""
+
+    def __init__(self, data: sources.Data, selection: Reading) -> None:
+        self.selection = Selection(**{key: value for key, value in selection if key in Selection.model_fields})
+        self.memory = memory_limit(selection.memory)
+        self.remote = any(map(weatherbench.is_named, sources.as_sources(data)))
+        overrides = Overrides(selection.rename, selection.select)
+        named = by_name(sources.scan(data, overrides))
+        for option, keys in (("--rename", selection.rename), ("--select", selection.select)):
+            if unknown := next((key for key in keys if key not in overrides.offered | {*selection.rename.values()}), None):
+                raise UserError(f"{option} names '{unknown}', which the data lacks. It has {listing(sorted(overrides.offered))}.")
+        self.maps = {name: meanings for name, meanings in named.items() if all(m.static for m in meanings)}
+        self.varying = {name: meanings for name, meanings in named.items() if name not in self.maps}
+
+    def resolve(self, asked: str) -> str:
+        """The name under which the data holds a variable, however the user spelled it."""
+        folded = {name.lower(): name for name in self.varying}
+        for name in (asked, short_name(asked), folded.get(asked.lower())):
+            if name in self.varying:
+                return name
+        variable = Variable.named(asked)
+        for name, (meaning, *_) in self.varying.items():
+            # A field that cannot be used has told us no levels, so it may be the one that is meant.
+            if variable and meaning.lacks_level and find_quantity(name) == variable.quantity:
+                meaning.require_usable()
+                raise UserError(
+                    f"{asked} was asked for, but '{name}' of {meaning.field.origin} does not say its level. "
+                    f"If that is the one, add --rename {meaning.field.label}={variable.name}."
+                )
+        if short_name(asked) in self.maps:
+            raise UserError(f"{asked} is a static map, which is used unasked. Leave it out of the variables.")
+        raise UserError(f"The data has no variable {asked}.{did_you_mean(asked, self.varying)} It has {listing(self.varying)}.")
+
+    def names(self, asked: Sequence[str]) -> tuple[str, ...]:
+        if not self.varying:
+            held = f"only static maps ({listing(self.maps)})" if self.maps else "no gridded fields"
+            raise UserError(f"The data holds {held}. Add files with weather on time, latitude and longitude.")
+        asked = asked or (weatherbench.DEFAULT_VARIABLES if self.remote else tuple(self.varying))
+        names = tuple(dict.fromkeys(map(self.resolve, asked)))
+        for name in names:
+            first, *others = self.varying[name]
+            for meaning in (first, *others):
+                meaning.require_usable()
+                if units.spelling(meaning.attributes["units"]) != units.spelling(first.attributes["units"]):
+                    raise unusable(meaning.field, f"its unit differs from that in {first.field.origin}. Convert one of them")
+        return names
+
+    def own_step(self, names: Sequence[str]) -> np.timedelta64 | None:
+        """The shortest step that all these variables have."""
+        steps = (usual_step(Track(self.varying[name]).times) for name in names)
+        return max((step for step in steps if step is not None), default=None)
+
+    def training_step(self, names: Sequence[str]) -> np.timedelta64:
+        """`--step`, or the data's own; but six hours for finer data, whose steps would mostly repeat each other."""
+        if (own := self.own_step(names)) is not None and own >= MONTH:
+            raise UserError("These are monthly values, and weather is forecast in steps of hours or days. Download those.")
+        if self.selection.step:
+            return parse_duration(self.selection.step)
+        return 6 * HOUR if own is None or not 6 * HOUR % own else own
+
+    def _layouts(self, names: Sequence[str]) -> list[Field]:
+        """One field for each arrangement of points that these variables come in."""
+        return list({m.field.points.key: m.field for name in names for m in self.varying[name]}.values())
+
+    def native_grids(self, names: Sequence[str]) -> list[Grid]:
+        return [_native(field) for field in self._layouts(names)]
+
+    def _grid(self, fields: Sequence[Field]) -> Grid:
+        natives = {field: _native(field) for field in fields}
+        (first, grid), *others = natives.items()
+        if self.selection.grid is not None:
+            grid = reduce(covered_part, natives.values(), Grid.regular(self.selection.grid))
+        elif reduced := next((field for field in fields if field.points.reduced), None):
+            nearest = 180 / grid.shape[0]
+            raise unusable(reduced, f"it is on a reduced Gaussian grid. Choose a regular one, as in --grid {nearest:.7g}")
+        elif other := next((field for field, native in others if not native.matches(grid)), None):
+            raise UserError(
+                f"The files are on different grids: {first.origin} ({grid}) and {other.origin} ({natives[other]}). "
+                "Bring them to one with --grid DEGREES."
+            )
+        return Region.parse(self.selection.region).crop(grid) if self.selection.region else grid
+
+    def _regridders(self, fields: Sequence[Field], grid: Grid) -> dict[bytes, Regridder]:
+        regridders = {}
+        for field in fields:
+            try:
+                regridders[field.points.key] = regridder(field.points, grid)
+            except UserError as fault:
+                raise unusable(field, fault) from None
+            if (native := _native(field)).spacing[0] > 1.2 * grid.spacing[0] and field.times is not None:
+                log.warning(f"{field.origin} ({native}) is coarser than the grid wanted ({grid}), and lacks its detail.")
+        return regridders
+
+    def _usable_maps(self, grid: Grid) -> tuple[dict[str, Meaning], dict[bytes, Regridder]]:
+        """A map that cannot be used is left out, since no job has asked for it."""
+        maps, regridders = {}, {}
+        for name, meanings in self.maps.items():
+            faults = []
+            for meaning in meanings:
+                try:
+                    meaning.require_usable()
+                    regridders |= self._regridders([meaning.field], grid)
+                except UserError as fault:
+                    faults.append(fault)
+                    continue
+                maps[name] = meaning
+                break
+            else:
+                log.warning(f"{faults[0]} Going on without the static map {name}.")
+        return maps, regridders
+
+    def open(
+        self,
+        variables: Sequence[str] = (),
+        grid: Grid | None = None,
+        step: np.timedelta64 | None = None,
+        phase: np.timedelta64 | None = None,
+        period: Period | None = None,
+        maps: bool = True,
+    ) -> Archive:
+        """The selection as an archive. A model passes the `variables`, `grid`, `step` and `phase` that it needs."""
+        names = self.names(variables or self.selection.variables)
+        tracks = {name: Track(self.varying[name]) for name in names}
+        fields = self._layouts(names)
+        grid = grid or self._grid(fields)
+        remedy = "Choose fewer variables or a coarser --grid, or allow more with --memory."
+        require_memory(16 * grid.cells * len(names), "One frame of the data", remedy, self.memory)
+        usable, map_regridders = self._usable_maps(grid) if maps else ({}, {})
+        reader = Reader(grid, map_regridders | self._regridders(fields, grid), min(self.memory, _LARGEST_READ))
+
+        own = self.own_step(names)
+        if step is None and self.selection.step:
+            step = parse_duration(self.selection.step)
+        if step is not None and ((DAY % step and step % DAY) or (own is not None and step % own and own > step)):
+            raise UserError(
+                f"A step of {format_duration(step)} does not fit data that comes every {format_duration(own or step)}. "
+                "It must be a multiple of that, and divide a day or be whole days. Change --step, or give finer data."
+            )
+        summed = (name for name, track in tracks.items() if track.meanings[0].accumulated)
+        accumulations = {name: Accumulation.establish(tracks[name], reader, step) for name in summed}
+        listed = {name: (accumulations.get(name) or track).times for name, track in tracks.items()}
+        if step is not None:
+            phase = _phase(reduce(np.intersect1d, listed.values()), step) if phase is None else phase
+            listed = {name: times[(times - np.datetime64(0, "s")) % step == phase] for name, times in listed.items()}
+            if lacking := next((name for name, times in listed.items() if not len(times)), None):
+                raise UserError(
+                    f"The data has {lacking} at none of the times needed: every {format_duration(step)} from "
+                    f"{format_duration(phase)} UTC. Give data at those times of day."
+                )
+        if period:
+            period.require_in(reduce(np.union1d, listed.values()), "--period")
+            listed = {name: times[period.holds(times)] for name, times in listed.items()}
+        return Archive(reader, tracks, accumulations, usable, listed, own if step is None else step)

@@ -1,0 +1,172 @@
+"""From a file's own points to a `Grid`: by picking where the cells are the same, and else by area-conserving means."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from climatellm.core.errors import UserError
+from climatellm.core.grid import TOLERANCE, Floats, Grid, Places, arrange_longitudes, latitude_edges
+from climatellm.data.axes import PROJECTED
+from climatellm.data.field import Points
+
+_WHOLLY = 0.99
+MOSTLY = 0.5
+"""The share of a cell that must have values for the cell to get their mean."""
+
+
+def _row_overlap(source: Floats, target: Floats) -> Floats:
+    """(target, source): the share of each target row's area that each source row covers, from their edges."""
+    return _overlap(np.sin(np.radians(source)), np.sin(np.radians(target)))
+
+
+def _column_overlap(source: Floats, target: Floats) -> Floats:
+    return np.sum([_overlap(source + turn, target) for turn in (-720, -360, 0, 360, 720)], 0)
+
+
+def _overlap(source: Floats, target: Floats) -> Floats:
+    shared = np.minimum(target[1:, None], source[1:]) - np.maximum(target[:-1, None], source[:-1])
+    return shared.clip(min=0) / np.diff(target)[:, None]
+
+
+def _rings(points: Points) -> tuple[Floats, list[Places]]:
+    """A reduced grid's latitudes, and the points of each from west to east."""
+    latitudes, row = np.unique(points.latitude.round(5), return_inverse=True)
+    rings = np.split(np.lexsort((points.longitude % 360, row)), np.bincount(row).cumsum()[:-1])
+    for ring in rings:
+        if len(ring) < 4 or not np.allclose(np.diff(points.longitude[ring] % 360), 360 / len(ring), atol=0.01):
+            raise UserError(PROJECTED)
+    return latitudes, rings
+
+
+def native_grid(points: Points) -> Grid:
+    """The points in our order. For a reduced grid, a regular one with its rows and its finest spacing."""
+    if points.reduced:
+        latitudes, rings = _rings(points)
+        return Grid(latitudes, np.linspace(0, 360, max(map(len, rings)), endpoint=False))
+    if not np.isfinite(np.r_[points.latitude, points.longitude]).all() or abs(points.longitude).max() > 720:
+        raise UserError(PROJECTED)
+    grid = Grid(np.sort(points.latitude), arrange_longitudes(points.longitude)[1])
+    if any(np.ptp(steps) > 0.6 * steps.min() for steps in (np.diff(grid.longitude), np.diff(grid.latitude)[1:-1]) if len(steps)):
+        raise UserError("its rows or columns are unevenly spaced, or some are missing. Regrid it to a regular grid first")
+    return grid
+
+
+def covered_part(target: Grid, source: Grid, share: float = _WHOLLY) -> Grid:
+    """The rows and columns of `target` of which `source` covers at least that share."""
+    rows = _row_overlap(source.edges[0], target.edges[0]).sum(1) > share - 1e-6
+    columns = _column_overlap(source.edges[1], target.edges[1]).sum(1) > share - 1e-6
+    if min(rows.sum(), columns.sum()) < 2:
+        raise UserError(
+            f"The area of the data ({source}) holds too few cells of the grid wanted ({target}). "
+            "Give data for that area, or a finer grid."
+        )
+    return Grid(target.latitude[rows], arrange_longitudes(target.longitude[columns])[1])
+
+
+class Regridder(ABC):
+    rows = columns = slice(None)
+    """The window of the file's array that it needs."""
+
+    @abstractmethod
+    def __call__(self, values: Floats) -> Floats:
+        """(..., h, w) of that window to (..., H, W)."""
+
+    def whole(self, values: Floats) -> Floats:
+        """The same, from the whole array."""
+        return self(values[..., self.rows, self.columns])
+
+
+def _window(places: Places) -> slice:
+    return slice(int(places.min()), int(places.max()) + 1)
+
+
+def _as_slice(places: Places) -> slice | Places:
+    """Slicing makes a view where indexing would copy."""
+    steps = set(np.diff(places).tolist())
+    return slice(None, None, steps.pop()) if steps in ({1}, {-1}) else places
+
+
+class Picker(Regridder):
+    def __init__(self, rows: Places, columns: Places) -> None:
+        self.rows, self.columns = _window(rows), _window(columns)
+        self.order = _as_slice(rows - rows.min()), _as_slice(columns - columns.min())
+
+    def __call__(self, values: Floats) -> Floats:
+        return values[..., self.order[0], :][..., self.order[1]]
+
+
+class Averager(Regridder):
+    @abstractmethod
+    def mean(self, values: Floats) -> Floats: ...
+
+    def __call__(self, values: Floats) -> Floats:
+        # A missing value spreads through the product, so the small result tells whether the large input has any.
+        if not np.isnan(means := self.mean(values)).any():
+            return means
+        known = ~np.isnan(values)
+        share = self.mean(known.astype(np.float32))
+        return self.mean(np.where(known, values, 0)) / np.where(share >= MOSTLY - 1e-6, share, np.nan)
+
+
+class SeparableAverager(Averager):
+    def __init__(self, rows: Floats, columns: Floats) -> None:
+        self.rows, self.columns = (_window(np.flatnonzero(shares.any(0))) for shares in (rows, columns))
+        self.by_row, self.by_column = (
+            (shares / shares.sum(1, keepdims=True))[:, window].astype(np.float32)
+            for shares, window in ((rows, self.rows), (columns, self.columns))
+        )
+
+    def mean(self, values: Floats) -> Floats:
+        return self.by_row @ values @ self.by_column.T
+
+
+@dataclass
+class RingAverager(Averager):
+    """For a reduced grid: each ring of latitude to the target's columns, and then the rings to its rows."""
+
+    rings: list[Places]
+    by_column: list[Floats]
+    by_row: Floats
+
+    def mean(self, values: Floats) -> Floats:
+        parts = zip(self.rings, self.by_column, strict=True)
+        return self.by_row @ np.stack([values[..., 0, ring] @ shares for ring, shares in parts], -2)
+
+
+def _same_cells(source: Floats, target: Floats, period: float) -> Places | None:
+    """Where the target's centres are among the source's, if they are a run of them."""
+    apart = abs((target[:, None] - source + period / 2) % period - period / 2)
+    places = apart.argmin(1)
+    return places if (apart.min(1) < TOLERANCE).all() and (np.diff(places) % len(source) == 1).all() else None
+
+
+def _in_file_order(shares: Floats, order: NDArray[np.intp], size: int) -> Floats:
+    placed = np.zeros((len(shares), size))
+    placed[:, order] = shares
+    return placed
+
+
+def regridder(points: Points, target: Grid) -> Regridder:
+    """Nothing is made up: a target that reaches outside the points is refused."""
+    source = native_grid(points)
+    rows, columns = _row_overlap(source.edges[0], target.edges[0]), _column_overlap(source.edges[1], target.edges[1])
+    if min(rows.sum(1).min(), columns.sum(1).min()) < MOSTLY - 1e-6:
+        raise UserError(f"its area ({source}) does not cover the one needed ({target}). Give data for all of that area")
+    if points.reduced:
+        latitudes, rings = _rings(points)
+        rows = _row_overlap(latitude_edges(latitudes), target.edges[0])
+        used = np.flatnonzero(rows.any(0))
+        edges = (points.longitude[rings[i][0]] + (np.arange(len(rings[i]) + 1) - 0.5) * 360 / len(rings[i]) for i in used)
+        by_column = [_column_overlap(ring, target.edges[1]).T.astype(np.float32) for ring in edges]
+        by_row = (rows / rows.sum(1, keepdims=True))[:, used].astype(np.float32)
+        return RingAverager([rings[i] for i in used], by_column, by_row)
+    row_order, column_order = np.argsort(points.latitude), arrange_longitudes(points.longitude)[0]
+    same_rows = _same_cells(source.latitude, target.latitude, 720)
+    same_columns = _same_cells(source.longitude, target.longitude, 360)
+    if same_rows is not None and same_columns is not None:
+        return Picker(row_order[same_rows], column_order[same_columns])
+    return SeparableAverager(
+        _in_file_order(rows, row_order, len(points.latitude)), _in_file_order(columns, column_order, len(points.longitude))
+    )

@@ -1,0 +1,123 @@
+"""From what a user names as DATA to the fields in it. A file's kind is told by its content, never by its name."""
+
+import atexit
+import glob
+import os
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import xarray as xr
+
+from climatellm.core.errors import UserError
+from climatellm.core.output import PathLike
+from climatellm.core.resources import require_disk
+from climatellm.data import cf, grib, weatherbench
+from climatellm.data.field import KIND_ATTRIBUTE, Field, Overrides
+
+Source = PathLike | xr.Dataset | xr.DataArray
+Data = Source | Sequence[Source]
+
+_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf", ".grib", ".grib1", ".grib2", ".grb", ".grb2", ".zip")
+_NOT_DATA = (".idx", ".md", ".txt", ".json", ".html")
+NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
+
+
+def as_sources(data: Data) -> list[Source]:
+    return [data] if isinstance(data, str | os.PathLike | xr.Dataset | xr.DataArray) else list(data)
+
+
+def is_store(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zmetadata"))
+
+
+def head_of(path: Path) -> bytes:
+    with cf.reading(str(path)), path.open("rb") as file:
+        return file.read(1024)
+
+
+def _walk(path: Path) -> Iterator[Path]:
+    """The stores and data files in a folder. A file with the name of one counts, so that a bad download is noticed."""
+    if not path.is_dir() or is_store(path):
+        yield path
+        return
+    for entry in sorted(path.iterdir()):
+        suffix = entry.suffix.lower()
+        if entry.name.startswith((".", "__MACOSX")) or suffix in _NOT_DATA:
+            continue
+        if entry.is_dir() or suffix in _SUFFIXES or (entry.is_file() and head_of(entry).startswith((b"GRIB", *NETCDF))):
+            yield from _walk(entry)
+
+
+def _expand(source: PathLike) -> list[Path]:
+    text = os.path.expanduser(source)  # noqa: PTH111 (a Path would fold the slashes of an address)
+    if "://" in text:
+        raise UserError(f"{text} is an address. Download it first, or use a named source such as wb2:5.625.")
+    if text and Path(text).exists():
+        matches = [text]
+    else:
+        matches = [match for match in sorted(glob.glob(text, recursive=True)) if not match.endswith(".idx")]  # noqa: PTH207
+    if not matches:
+        raise UserError(f"There is no file or folder {text}. Check the name, and the folder that you are in.")
+    if not (paths := [path for match in matches for path in _walk(Path(match))]):
+        raise UserError(f"{text} holds no NetCDF, GRIB or Zarr data. Name the folder that has the files.")
+    return paths
+
+
+def files_in(data: Data) -> list[Path]:
+    """The files and stores that DATA names, each once."""
+    named = (source for source in as_sources(data) if isinstance(source, str | os.PathLike))
+    paths = (path for source in named if not weatherbench.is_named(source) for path in _expand(source))
+    return list({path.resolve(): path for path in paths}.values())
+
+
+def _unpack(path: Path, origin: str) -> Path:
+    """A zip archive's content, in a folder that lasts as long as the process."""
+    folder = Path(tempfile.mkdtemp(prefix="climatellm-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    with cf.reading(origin), zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        require_disk(size, folder, f"Unpacking {origin}", "Unpack it yourself, or set TMPDIR to a larger disk.")
+        archive.extractall(folder)
+    return folder
+
+
+def _scan_file(path: Path, origin: str, overrides: Overrides, archived: bool = False) -> list[Field]:
+    if path.is_dir():
+        return cf.scan_file(path.resolve(), "zarr", origin, overrides)
+    head = head_of(path)
+    if head.startswith(NETCDF[:2]):
+        from scipy.io import netcdf_file
+
+        # The NetCDF library reads zeros past the end of a classic file that was cut short. SciPy's reader notices.
+        with cf.reading(origin), path.open("rb") as file:
+            netcdf_file(file, mmap=True).close()
+    if head.startswith(NETCDF):
+        return cf.scan_file(path.resolve(), "netcdf4", origin, overrides)
+    if head.startswith(b"PK") and not archived:
+        members = _walk(_unpack(path, origin))
+        return [field for file in members for field in _scan_file(file, f"{origin} ({file.name})", overrides, True)]
+    if head.removeprefix(b"\xef\xbb\xbf").lstrip().startswith((b"<", b"{")):
+        raise UserError(f"{origin} is a web page or a server's error message, not data. Read it, and download again.")
+    if b"GRIB" in head:
+        return grib.scan_file(path.resolve(), origin, overrides)
+    state = "is not NetCDF, GRIB or Zarr" if head else "is empty"
+    raise UserError(f"{origin} {state}. Download it again, or unpack or convert it to one of those.")
+
+
+def scan(data: Data, overrides: Overrides) -> list[Field]:
+    fields: list[Field] = []
+    for source in as_sources(data):
+        if isinstance(source, xr.Dataset | xr.DataArray):
+            dataset = source if isinstance(source, xr.Dataset) else source.to_dataset(name=source.name or "field")
+            fields += cf.scan(dataset, "the dataset", overrides)
+        elif weatherbench.is_named(source):
+            fields += weatherbench.scan(str(source), overrides)
+    named = {Path(source) for source in as_sources(data) if isinstance(source, str | os.PathLike)}
+    for path in files_in(data):
+        found = _scan_file(path, str(path), overrides)
+        # People keep forecasts beside their data, and a folder's forecasts are not its weather.
+        fields += [field for field in found if path in named or field.attributes.get(KIND_ATTRIBUTE) != "forecast"]
+    return fields

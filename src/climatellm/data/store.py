@@ -1,0 +1,142 @@
+"""Writing an archive as a Zarr store: in parallel, in bounded memory, and so that a killed run can go on.
+
+The store grows in a hidden folder beside its place, and moves there when it is whole. Each task owns whole chunks,
+and leaves a mark when they are written.
+"""
+
+
+import json
+import shutil
+from collections.abc import Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from numcodecs import Blosc
+
+from climatellm.core.errors import UserError
+from climatellm.core.output import Output
+from climatellm.core.progress import log, progress
+from climatellm.core.resources import require_disk
+from climatellm.data.archive import Archive
+from climatellm.data.dataset import DIMS, outline
+from climatellm.data.field import KIND_ATTRIBUTE
+
+FORMAT = 1
+_CHUNK_BYTES = 1_000_000
+_BLOCKS_PER_TASK = 4
+"""A task's first and last block may share a source chunk with its neighbours, so tasks should not be too short."""
+
+
+def contents(path: Path) -> list[str]:
+    """The names in a store that we wrote; none for any other folder, which must never be replaced."""
+    try:
+        ours = json.loads((path / ".zattrs").read_bytes()).get(KIND_ATTRIBUTE) == "store"
+    except (OSError, ValueError):
+        return []
+    names = (entry.name for entry in path.iterdir() if entry.name.startswith(".z") or (entry / ".zarray").exists())
+    return list(names) if ours else []
+
+
+def _create(archive: Archive, store: Path, length: int) -> None:
+    dataset = outline(archive).assign_attrs({KIND_ATTRIBUTE: "unfinished", "climatellm_format": FORMAT})
+    encoding = {"time": {"units": "minutes since 1970-01-01", "calendar": "proleptic_gregorian", "dtype": "int64"}}
+    dataset.to_zarr(store, zarr_format=2, consolidated=False, encoding=encoding)
+    group = zarr.open_group(store, use_consolidated=False)
+    for name in archive.variables:
+        group.create_array(
+            name,
+            shape=(len(archive.times), *archive.grid.shape),
+            chunks=(length, *archive.grid.shape),
+            dtype="float32",
+            fill_value=np.nan,
+            compressors=Blosc("lz4", 3, Blosc.SHUFFLE),
+            attributes={"_ARRAY_DIMENSIONS": list(DIMS), **archive.attributes(name)},
+        )
+
+
+def _write(archive: Archive, draft: Path, first: int, stop: int) -> int:
+    group = zarr.open_group(draft / "store", mode="r+", use_consolidated=False)
+    arrays: list[Any] = [group[name] for name in archive.variables]
+    times = archive.times[first:stop]
+    for block in archive.blocks(times):
+        for array, values in zip(arrays, archive.read(times[block]).swapaxes(0, 1), strict=True):
+            array[first + block.start : first + block.stop] = values
+    (draft / "done" / f"{first}-{stop}").touch()
+    return stop - first
+
+
+def _tasks(archive: Archive, draft: Path, length: int) -> Iterator[tuple[int, int]]:
+    """The stretches of the time axis that are still to write, each of whole chunks."""
+    count = len(archive.times)
+    written = np.zeros(count, bool)
+    for mark in (draft / "done").glob("*-*"):
+        written[slice(*map(int, mark.name.split("-")))] = True
+    ends = [round(block.stop / length) * length for block in archive.blocks(archive.times)]
+    cuts = np.unique([0, *ends[_BLOCKS_PER_TASK - 1 :: _BLOCKS_PER_TASK], *np.flatnonzero(np.diff(written)) + 1])
+    cuts = [*cuts[cuts < count].tolist(), count]
+    return ((first, stop) for first, stop in pairwise(cuts) if not written[first])
+
+
+def _run(archive: Archive, draft: Path, stretches: list[tuple[int, int]], workers: int, scheduler: str | None) -> None:
+    from dask import threaded
+    from dask.callbacks import Callback
+
+    left = sum(stop - first for first, stop in stretches)
+    with progress("Preparing") as report:
+
+        def advance(frames: int) -> None:
+            nonlocal left
+            left -= frames
+            report(1 - left / len(archive.times), "")
+
+        if scheduler is None:
+            graph = {f"write-{first}": (_write, archive, draft, first, stop) for first, stop in stretches}
+            with Callback(posttask=lambda _, frames, *rest: advance(frames)):
+                threaded.get(graph, list(graph), num_workers=workers)
+            return
+        try:
+            from distributed import Client, as_completed
+
+            client = Client(scheduler, timeout=10)
+        except ImportError:
+            raise UserError("--scheduler needs dask's cluster package. Run: pip install distributed") from None
+        except (OSError, ValueError) as error:
+            raise UserError(f"No dask scheduler answers at {scheduler} ({error}). Check the address.") from None
+        with client:
+            shared = client.scatter([archive], hash=False)[0]
+            for future in as_completed([client.submit(_write, shared, draft, *part, pure=False) for part in stretches]):
+                advance(future.result())
+
+
+def write_store(archive: Archive, output: Output, job: str, workers: int, scheduler: str | None) -> None:
+    """`job` tells this run's inputs and options from others', whose unfinished work is not carried on."""
+    draft = output.path.with_name(f".{output.path.name}.partial")
+    length = int(np.clip(_CHUNK_BYTES // (4 * archive.grid.cells), 1, len(archive.times)))
+    resumed = bool(job) and (draft / "job").is_file() and (draft / "job").read_text() == job and (draft / "store").is_dir()
+    if not resumed:
+        shutil.rmtree(draft, ignore_errors=True)
+    stretches = list(_tasks(archive, draft, length))
+    size = 4 * archive.grid.cells * len(archive.variables) * sum(stop - first for first, stop in stretches)
+    require_disk(size, output.path.parent, "Before compression, the store", "Choose less data, or a coarser --grid.")
+    archive.fetch(archive.times)
+    try:
+        if resumed:
+            log.info("Going on from where an earlier run stopped.")
+        else:
+            (draft / "done").mkdir(parents=True)
+            _create(archive, draft / "store", length)
+            (draft / "job").write_text(job)
+        _run(archive, draft, stretches, workers, scheduler)
+    except UserError:
+        if not resumed:
+            shutil.rmtree(draft, ignore_errors=True)
+        raise
+    for remnant in (draft / "store").rglob("*.partial"):
+        remnant.unlink()
+    zarr.open_group(draft / "store", mode="r+", use_consolidated=False).attrs[KIND_ATTRIBUTE] = "store"
+    zarr.consolidate_metadata(draft / "store")
+    output.replace_with(draft / "store")
+    shutil.rmtree(draft)

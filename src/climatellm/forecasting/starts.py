@@ -1,0 +1,76 @@
+"""The starts and the leads of a forecast."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from climatellm.core.errors import UserError
+from climatellm.core.periods import (
+    HOUR,
+    DurationLike,
+    Period,
+    Times,
+    format_duration,
+    format_time,
+    locate,
+    parse_duration,
+)
+from climatellm.core.progress import log
+from climatellm.data.archive import Archive, has_data
+from climatellm.data.series import Series
+
+DEFAULT_LEAD = 144 * HOUR
+MOST_STEPS = 2000
+
+Durations = NDArray[np.timedelta64]
+
+
+def leads_up_to(lead: DurationLike | None, step: np.timedelta64, reach: int | None) -> Durations:
+    """`reach` is the longest lead, in steps, of a network that forecasts directly."""
+    most = reach or MOST_STEPS
+    if lead is None:
+        return step * np.arange(1, np.clip(DEFAULT_LEAD // step, 1, most) + 1)
+    steps, rest = divmod(parse_duration(lead), step)
+    if rest:
+        nearest = format_duration((steps + 1) * step)
+        raise UserError(f"--lead {lead} is no multiple of the model's step, {format_duration(step)}. Try --lead {nearest}.")
+    if steps > most:
+        raise UserError(f"--lead {lead} is past this model's limit of {most} steps. Ask for {format_duration(most * step)} or less.")
+    return step * np.arange(1, steps + 1)
+
+
+def with_history(times: Times, starts: Times, history: Durations) -> Times:
+    """The starts whose whole history is among `times`."""
+    return starts[(locate(times, starts[:, None] + history) >= 0).all(1)]
+
+
+def _needs(archive: Archive, history: Durations) -> str:
+    apart = f", {format_duration(history[1] - history[0])} apart" if len(history) > 1 else ""
+    return (
+        f"A forecast needs {len(history)} frames of {', '.join(archive.variables)} up to its start{apart}, "
+        f"and the data covers {Period.spanning(archive.times)}."
+    )
+
+
+def _latest(archive: Archive, history: Durations) -> Times:
+    for start in with_history(archive.common_times, archive.common_times, history)[::-1]:
+        archive.fetch(start + history)
+        if has_data(archive.read(start + history)).all():
+            return np.array([start])
+    raise UserError(f"There is no time to start from. {_needs(archive, history)} Give more, or unbroken, data.")
+
+
+def gather(archive: Archive, history: Durations, start: object, every: DurationLike) -> tuple[Times, Series]:
+    """The starts that can be used, of a period or by default the latest, and the frames that they need."""
+    interval, period = parse_duration(every), None if start is None else Period.parse(start)
+    wanted = period.on_beat(archive.common_times, interval) if period else _latest(archive, history)
+    if len(usable := with_history(archive.common_times, wanted, history)):
+        series = Series.read(archive, np.unique(usable[:, None] + history))
+        usable = with_history(series.times, usable, history)
+    if not len(usable):
+        raise UserError(
+            f"No forecast can start at --start {start}. {_needs(archive, history)} "
+            f"Choose a time that the data holds, such as {format_time(archive.times[-1])}."
+        )
+    if period and (skipped := period.beats(interval) - len(usable)):
+        log.warning(f"Skipped {skipped} of {period.beats(interval)} starts, for which the data lacks frames.")
+    return usable, series

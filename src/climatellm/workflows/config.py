@@ -1,0 +1,92 @@
+"""The settings of `train`, from a TOML file and from flags or keywords, which win."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from climatellm.core.errors import UserError
+from climatellm.core.output import PathLike
+from climatellm.data import weatherbench
+from climatellm.data.selection import Names, Selection, Text
+from climatellm.forecasting.hardware import Precision
+from climatellm.forecasting.storage import CONFIG
+
+DEFAULT_MINUTES = 5.0
+
+_BUDGETS = ("minutes", "steps", "epochs")
+_TABLES = ("network", "recipe")
+
+
+class TrainSettings(Selection):
+    data: tuple[str, ...] = ()
+    out: str | None = None
+    overwrite: bool = False
+    targets: Names = ()
+    train: Text = None
+    val: Text = None
+    minutes: float | None = Field(None, gt=0, le=100_000)
+    steps: int | None = Field(None, ge=1)
+    epochs: int | None = Field(None, ge=1)
+    preset: str = "default"
+    seed: int = Field(0, ge=0, lt=2**63)
+    device: str = "auto"
+    precision: Precision = "auto"
+    network: dict[str, Any] = Field(default_factory=dict)
+    recipe: dict[str, Any] = Field(default_factory=dict)
+    made_with: dict[str, Any] = Field(default_factory=dict)
+    """What a model's own config says of versions and hardware. It sets nothing."""
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if len(given := [name for name in _BUDGETS if getattr(self, name)]) > 1:
+            raise UserError(f"--{given[0]} and --{given[1]} are both budgets. Give only one.")
+        return self
+
+    @property
+    def seconds(self) -> float | None:
+        """The budget, unless that is in steps or epochs."""
+        return None if self.steps or self.epochs else 60 * (self.minutes or DEFAULT_MINUTES)
+
+
+def anchored(name: PathLike, folder: Path) -> str:
+    """A path that means the same from any working directory."""
+    if weatherbench.is_named(name) or "://" in str(name):
+        return str(name)
+    return str((folder / Path(name).expanduser()).resolve())
+
+
+def _read(config: PathLike) -> dict[str, Any]:
+    path = Path(config).expanduser()
+    path = path / CONFIG if path.is_dir() else path
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"Cannot read the config file {path}: {error.strerror}. Check its name.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"The config file {path} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(
+            f"The config file {path} is not valid TOML: {error}. Write lines such as train = \"2006/2015\", "
+            "with text in straight quotes, and Windows paths in single ones."
+        ) from None
+    if isinstance(data := values.get("data"), str | list):
+        values["data"] = [anchored(str(name), path.parent) for name in ([data] if isinstance(data, str) else data)]
+    if isinstance(values.get("out"), str):
+        values["out"] = anchored(values["out"], path.parent)
+    TrainSettings.parse(values)
+    return values
+
+
+def combine(config: PathLike | None, given: Mapping[str, Any]) -> TrainSettings:
+    """The file's settings under those `given`, of which None means not given."""
+    values = _read(config) if config else {}
+    given = {key: value for key, value in given.items() if value is not None}
+    dropped = list(_BUDGETS) if given.keys() & set(_BUDGETS) else []
+    if "preset" in values and given.get("preset", values["preset"]) != values["preset"]:
+        dropped += _TABLES  # they describe the file's preset
+    values = {key: value for key, value in values.items() if key not in dropped}
+    tables = {name: {**values[name], **given[name]} for name in _TABLES if name in values and name in given}
+    return TrainSettings.parse(values | given | tables)
