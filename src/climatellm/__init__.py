@@ -22,7 +22,20 @@ _HOMES = {
     "save": "forecasting.storage",
     "train": "workflows.train",
 }
-__all__ = ["Forecaster", "UserError", "demo", "evaluate", "forecast", "inspect", "load", "open_data", "plot", "prepare", "save", "train"]
+__all__ = [
+    "Forecaster",
+    "UserError",
+    "demo",
+    "evaluate",
+    "forecast",
+    "inspect",
+    "load",
+    "open_data",
+    "plot",
+    "prepare",
+    "save",
+    "train",
+]
 
 if TYPE_CHECKING:
     from climatellm.core.errors import UserError

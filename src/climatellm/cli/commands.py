@@ -24,7 +24,9 @@ def _show_version(asked: bool) -> None:
 
 
 @app.callback()
-def _main(version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False) -> None:
+def _main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
     """From gridded weather files to a trained, verified forecast model."""
 
 
@@ -80,13 +82,19 @@ def prepare(
 def train(
     data: o.OptionalData = None,
     out: Annotated[str | None, option("The model folder to write.", "MODEL")] = None,
-    config: Annotated[str | None, option("A TOML file of settings, or a model whose own to take. Flags win.", "FILE")] = None,
+    config: Annotated[
+        str | None, option("A TOML file of settings, or a model whose own to take. Flags win.", "FILE")
+    ] = None,
     preset: Annotated[str | None, option("default, paper, resnet, linear, or one that is installed.", "NAME")] = None,
     variables: o.Variables = None,
-    targets: Annotated[list[str] | None, option("Variables to forecast but not feed back.", "NAMES", "Selection")] = None,
+    targets: Annotated[
+        list[str] | None, option("Variables to forecast but not feed back.", "NAMES", "Selection")
+    ] = None,
     grid: o.Grid = None,
     region: o.Region = None,
-    step: Annotated[str | None, option("Of the model. Default: the data's, but at least 6h.", "TIME", "Selection")] = None,
+    step: Annotated[
+        str | None, option("Of the model. Default: the data's, but at least 6h.", "TIME", "Selection")
+    ] = None,
     rename: o.Rename = None,
     select: o.Select = None,
     train: Annotated[str | None, option("The training period. Default: the first 80%.", "A/B", "Fitting")] = None,
@@ -142,14 +150,22 @@ def evaluate(
     forecast: Annotated[str, argument("A model folder, or anyone's forecast file.", "MODEL|F.nc")],
     data: o.Data,
     out: Annotated[str, option("The folder for scores.csv and report.html.", "DIR")],
-    period: Annotated[str | None, option("Of the starts. Default: all after validation, or all in the file.", "A/B")] = None,
+    period: Annotated[
+        str | None, option("Of the starts. Default: all after validation, or all in the file.", "A/B")
+    ] = None,
     every: o.Every = None,
     lead: o.Lead = None,
-    region: Annotated[list[str] | None, option("Score here: a box S,N,W,E, a name, or all. Repeatable.", "AREA")] = None,
+    region: Annotated[
+        list[str] | None, option("Score here: a box S,N,W,E, a name, or all. Repeatable.", "AREA")
+    ] = None,
     against: Annotated[list[str] | None, option("Compare with this model or file. Repeatable.", "MODEL|F.nc")] = None,
-    climatology: Annotated[str | None, option("A period of DATA, or a file. Default: the model's own.", "A/B|FILE")] = None,
+    climatology: Annotated[
+        str | None, option("A period of DATA, or a file. Default: the model's own.", "A/B|FILE")
+    ] = None,
     metrics: Annotated[list[str] | None, option("Only these, as in rmse,acc, and no diagnostics.", "NAMES")] = None,
-    allow_seen: Annotated[bool, option("Score times that a model trained on, marked as such.", name="--allow-seen")] = False,
+    allow_seen: Annotated[
+        bool, option("Score times that a model trained on, marked as such.", name="--allow-seen")
+    ] = False,
     skip_missing: Annotated[bool, option("Score only where all forecasts have values.", name="--skip-missing")] = False,
     undamped: o.Undamped = False,
     variables: o.Variables = None,
@@ -171,7 +187,9 @@ def plot(
     forecast: Annotated[str, argument("A forecast file.", "F.nc")],
     out: Annotated[str, option("A .png, .pdf, .svg or .jpg picture, or a .gif animation.", "FILE")],
     data: o.OptionalData = None,
-    kind: Annotated[str | None, option("maps, case-study or errors. Default: case-study with DATA, else maps.", "NAME")] = None,
+    kind: Annotated[
+        str | None, option("maps, case-study or errors. Default: case-study with DATA, else maps.", "NAME")
+    ] = None,
     start: Annotated[str | None, option("Which start. Default: the first in the file.", "T")] = None,
     lead: Annotated[list[str] | None, option("Which leads, as in 24h,72h.", "TIMES")] = None,
     against: Annotated[list[str] | None, option("Another forecast for the error maps. Repeatable.", "F.nc")] = None,

@@ -19,7 +19,9 @@ OptionalData = Annotated[list[str] | None, argument(_DATA, "[DATA...]")]
 Overwrite = Annotated[bool, option("Replace the output if it exists.", name="--overwrite")]
 
 Variables = Annotated[list[str] | None, option("Short names, as in z500,t850. Default: all.", "NAMES", "Selection")]
-Grid = Annotated[float | None, option("Regrid to this spacing, as in 5.625, conserving area means.", "DEGREES", "Selection")]
+Grid = Annotated[
+    float | None, option("Regrid to this spacing, as in 5.625, conserving area means.", "DEGREES", "Selection")
+]
 Region = Annotated[str | None, option("Crop to a box S,N,W,E, or by name, as in mena or europe.", "AREA", "Selection")]
 Step = Annotated[str | None, option("Thin the data to this step, as in 6h.", "TIME", "Selection")]
 Rename = Annotated[list[str] | None, option("Read a variable or dimension under another name.", "OLD=NEW", "Selection")]

@@ -32,7 +32,9 @@ class Output:
                 raise UserError(f"--out {path} would change the input {source}. Choose another place.")
         if target.exists():
             if target.is_dir() != (holds is not None):
-                raise UserError(f"--out {path} exists and is {'a' if holds is None else 'no'} folder. Choose another name.")
+                raise UserError(
+                    f"--out {path} exists and is {'a' if holds is None else 'no'} folder. Choose another name."
+                )
             present = {entry.name for entry in target.iterdir()} - _CLUTTER if target.is_dir() else {target.name}
             if holds is not None and (others := present - set(holds)):
                 raise UserError(f"--out {path} holds other things ({listing(sorted(others), 3)}). Choose a new folder.")

@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 from climatellm.core.errors import UserError
 
 Times = NDArray[np.datetime64]
+Durations = NDArray[np.timedelta64]
 DurationLike = str | datetime.timedelta | np.timedelta64
 
 SECOND, HOUR, DAY = (np.timedelta64(seconds, "s") for seconds in (1, 3600, 86400))
 
-_INSTANT = re.compile(r"(\d{4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.0+)?)?)?)?)?)?(?:Z|\+00:00)?")
+_INSTANT = re.compile(
+    r"(\d{4})(?:-(\d\d?)(?:-(\d\d?)(?:[T ](\d\d?)(?::(\d\d)(?::(\d\d)(?:\.0+)?)?)?)?)?)?(?:Z|\+00:00)?"
+)
 _DURATION = re.compile(r"(\d{1,7}(?:\.\d+)?)\s*(min|h|d)(?:utes?|ours?|ays?)?", re.IGNORECASE)
 _SECONDS_IN = {"min": 60, "h": 3600, "d": 86400}
 
@@ -57,6 +60,11 @@ def locate(times: Times, wanted: Times) -> NDArray[np.intp]:
         return np.full(wanted.shape, -1)
     index = np.searchsorted(times, wanted).clip(max=len(times) - 1)
     return np.where(times[index] == wanted, index, -1)
+
+
+def with_history(times: Times, starts: Times, history: Durations) -> Times:
+    """The starts whose whole `history`, which is counted from the start, is among `times`."""
+    return starts[(locate(times, starts[:, None] + history) >= 0).all(1)]
 
 
 def usual_step(times: Times) -> np.timedelta64 | None:

@@ -106,7 +106,12 @@ class Variable:
         if quantity := find_quantity(name):
             return cls(quantity)
         match = re.fullmatch(r"(.+?)_?(\d+(?:\.\d+)?)_?(?:hpa|mb)?", _key(name))
-        if match and (quantity := find_quantity(match[1])) and quantity.kind == "levels" and 0 < float(match[2]) <= 1100:
+        if (
+            match
+            and (quantity := find_quantity(match[1]))
+            and quantity.kind == "levels"
+            and 0 < float(match[2]) <= 1100
+        ):
             return cls(quantity, float(match[2]))
         return None
 

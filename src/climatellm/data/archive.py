@@ -90,7 +90,9 @@ class Archive:
         frames = self.reader.read([self.tracks[name] for name in plain], distinct)
         if len(plain) < len(names):
             columns = dict(zip(plain, frames.swapaxes(0, 1), strict=True))
-            columns |= {name: self.accumulations[name].read(self.reader, distinct) for name in names if name not in plain}
+            columns |= {
+                name: self.accumulations[name].read(self.reader, distinct) for name in names if name not in plain
+            }
             frames = np.stack([columns[name] for name in names], 1)
         return frames if np.array_equal(distinct, times) else frames[back.reshape(times.shape)]
 

@@ -22,7 +22,10 @@ _NAMES = {
     "longitude": ("longitude", "lon", "lons", "long", "nav_lon", "xlong", "lon_0"),
     "time": ("valid_time", "time", "date", "times", "init_time", "forecast_reference_time"),
 }
-_UNITS = {"latitude": ("degreesnorth", "degreenorth", "degreesn"), "longitude": ("degreeseast", "degreeeast", "degreese")}
+_UNITS = {
+    "latitude": ("degreesnorth", "degreenorth", "degreesn"),
+    "longitude": ("degreeseast", "degreeeast", "degreese"),
+}
 _LEVEL_NAMES = ("level", "levels", "lev", "plev", "pressure_level", "pressure", "isobaricinhpa", "isobaric")
 _HEIGHT_NAMES = ("height", "heightaboveground", "height_above_ground", "level", "lev")
 
@@ -41,7 +44,11 @@ def _candidates(array: xr.DataArray, axis: str) -> Iterator[xr.DataArray]:
     yield from (by_name[name] for name in _NAMES[axis] if name in by_name)
     for coordinate in by_name.values():
         dated = axis == "time" and coordinate.dtype.kind == "M"
-        if dated or coordinate.attrs.get("standard_name") == axis or units.spelling(_unit(coordinate)) in _UNITS.get(axis, ()):
+        if (
+            dated
+            or coordinate.attrs.get("standard_name") == axis
+            or units.spelling(_unit(coordinate)) in _UNITS.get(axis, ())
+        ):
             yield coordinate
 
 

@@ -36,7 +36,9 @@ def reading(origin: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = str(error).strip().split("\n")[0][:200] or type(error).__name__
-        raise UserError(f"{origin} cannot be read ({cause}). If it is damaged or cut short, download it again.") from error
+        raise UserError(
+            f"{origin} cannot be read ({cause}). If it is damaged or cut short, download it again."
+        ) from error
 
 
 def open_file(path: Path, engine: Literal["netcdf4", "zarr"]) -> xr.Dataset:
@@ -81,7 +83,9 @@ def lead_of(array: xr.DataArray | xr.Dataset) -> xr.DataArray | None:
             lead = array[name].reset_coords(drop=True)
             if lead.dtype.kind != "m":
                 unit = str(lead.attrs.get("units", "hours"))
-                lead = xr.decode_cf(xr.Dataset({"lead": (lead.dims, lead.values, {"units": unit})}), decode_timedelta=True)["lead"]
+                lead = xr.decode_cf(
+                    xr.Dataset({"lead": (lead.dims, lead.values, {"units": unit})}), decode_timedelta=True
+                )["lead"]
             return lead.rename(name) if lead.dtype.kind == "m" else None
     return None
 
@@ -107,10 +111,16 @@ def _stated_height(attributes: dict[Hashable, Any]) -> dict[str, float]:
     """NCEP gives a height only in words, and the Copernicus files say 'surface' only as a GRIB attribute."""
     if match := re.search(r"\bat (\d+) ?m\b|^(\d+) metre ", str(attributes.get("long_name"))):
         return {"height": float(match[1] or match[2])}
-    return {"height": 0.0} if "surface" in str(attributes.get("GRIB_typeOfLevel", attributes.get("level_desc"))).lower() else {}
+    return (
+        {"height": 0.0}
+        if "surface" in str(attributes.get("GRIB_typeOfLevel", attributes.get("level_desc"))).lower()
+        else {}
+    )
 
 
-def _fields(data: xr.Dataset, name: Hashable, overrides: Overrides, blank: Field, close: Close, stacked: Sequence[str]) -> Iterator[Field]:
+def _fields(
+    data: xr.Dataset, name: Hashable, overrides: Overrides, blank: Field, close: Close, stacked: Sequence[str]
+) -> Iterator[Field]:
     array = data[name]
     if (lead := lead_of(array)) is not None:
         array = array.assign_coords({lead.name: lead.variable})
@@ -136,13 +146,17 @@ def _fields(data: xr.Dataset, name: Hashable, overrides: Overrides, blank: Field
             blank,
             cube=ArrayCube(blank.origin, array.variable, dims, fixed, close),
             points=points,
-            times=None if valid is None else np.atleast_1d(valid.isel(fixed, missing_dims="ignore").values).astype("M8[s]"),
+            times=None
+            if valid is None
+            else np.atleast_1d(valid.isel(fixed, missing_dims="ignore").values).astype("M8[s]"),
             since=_accumulated_since(data, array),
             provisional="expver" in fixed and axes.labels(array, "expver")[fixed["expver"]].lstrip("0") == "5",
         )
         for layer, where in enumerate(layers):
             where = where or _stated_height(array.attrs)
-            yield replace(part, layer=layer, level=where.get("level"), height=where.get("height"))
+            yield replace(
+                part, layer=layer, level=where.get("level"), height=where.get("height"), shares_name=len(layers) > 1
+            )
 
 
 def scan(
@@ -154,7 +168,9 @@ def scan(
     the cubes' frames, and the second comes after their layers.
     """
     if data.attrs.get(KIND_ATTRIBUTE) == "unfinished":
-        raise UserError(f"{origin} is a store that `prepare` did not finish. Run the same `prepare` again to complete it.")
+        raise UserError(
+            f"{origin} is a store that `prepare` did not finish. Run the same `prepare` again to complete it."
+        )
     overrides.offered |= set(map(str, (*data.variables, *data.dims)))
     with reading(origin):
         data = data.rename({old: new for old, new in overrides.rename.items() if old in (*data.coords, *data.dims)})

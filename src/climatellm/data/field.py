@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from climatellm.core.grid import Floats
+from climatellm.core.grid import Floats, Grid
 from climatellm.core.periods import Times
 
 KIND_ATTRIBUTE = "climatellm_kind"
 """The global attribute that marks what we wrote: a `forecast`, a `store`, or an `unfinished` store."""
+SEEN_ATTRIBUTE = "climatellm_seen"
+"""In a forecast: the periods that its model was trained and validated on."""
+DATA_ATTRIBUTE = "training_data"
+"""In a forecast: what its model's data said of itself."""
 
 
 class Cube(ABC):
@@ -34,6 +38,10 @@ class Points:
     latitude: Floats
     longitude: Floats
     reduced: bool = False
+
+    @classmethod
+    def of(cls, grid: Grid) -> "Points":
+        return cls(grid.latitude, grid.longitude)
 
     @property
     def key(self) -> bytes:
@@ -60,6 +68,8 @@ class Field:
     """In hPa."""
     height: float | None = None
     """In metres above the ground; zero if the file says that it lies at the surface."""
+    shares_name: bool = False
+    """Whether the file has it at other heights too."""
     since: Times | None = None
     """When each frame's accumulation began, if the file says."""
     provisional: bool = False

@@ -18,7 +18,14 @@ from climatellm.data.field import Cube, Field, Overrides, Points
 
 _MISSING = 1e30
 _HECTOPASCALS_PER_LEVEL = {"isobaricInhPa": 1.0, "isobaricInPa": 0.01}
-_ONE_OF_A_KIND = ("surface", "meanSea", "entireAtmosphere", "atmosphereSingleLayer", "atmosphere", "depthBelowLandLayer")
+_ONE_OF_A_KIND = (
+    "surface",
+    "meanSea",
+    "entireAtmosphere",
+    "atmosphereSingleLayer",
+    "atmosphere",
+    "depthBelowLandLayer",
+)
 
 
 def _eccodes() -> ModuleType:
@@ -106,7 +113,9 @@ def _message(handle: Any) -> _Message:
     _eccodes().codes_set(handle, "stepUnits", "m")
     first, last = _get(handle, "startStep", int), _get(handle, "endStep", int)
     place = _get(handle, "offset", int), _get(handle, "totalLength", int)
-    return _Message(*place, valid, valid - (last - first) * 60 * SECOND, str(_get(handle, "number", int)), f"{last / 60:g}h")
+    return _Message(
+        *place, valid, valid - (last - first) * 60 * SECOND, str(_get(handle, "number", int)), f"{last / 60:g}h"
+    )
 
 
 def _one_series(messages: list[_Message], overrides: Overrides) -> list[_Message]:
@@ -131,7 +140,12 @@ def scan_file(path: Path, origin: str, overrides: Overrides) -> list[Field]:
             level = _get(handle, "typeOfLevel"), _get(handle, "level", float)
             kind = _Kind(name, *level, _get(handle, "stepType"), _get(handle, "md5GridSection"))
             if kind not in attributes:
-                described = {"units": "units", "long_name": "name", "GRIB_stepType": "stepType", "centre": "centreDescription"}
+                described = {
+                    "units": "units",
+                    "long_name": "name",
+                    "GRIB_stepType": "stepType",
+                    "centre": "centreDescription",
+                }
                 attributes[kind] = {ours: _get(handle, key) for ours, key in described.items()}
             if kind.grid not in geometries:
                 geometries[kind.grid] = _geometry(handle)
@@ -165,6 +179,7 @@ def scan_file(path: Path, origin: str, overrides: Overrides) -> list[Field]:
                 times,
                 level=per_level and per_level * kind.level,
                 height=height,
+                shares_name=bool(height) and len({other.level for other in groups if other.name == kind.name}) > 1,
                 since=since if kind.step_type == "accum" and (since < times).any() else None,
                 fault=fault,
                 source=described["centre"],

@@ -1,7 +1,7 @@
 """Everything that DATA holds, and the checked `Archive` of the part that a job needs."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -55,15 +55,20 @@ def _phase(times: Times, step: np.timedelta64) -> np.timedelta64:
 class Inventory:
     """Scanning reads coordinates only, and refuses nothing that a job may not need."""
 
-    def __init__(self, data: sources.Data, selection: Reading) -> None:
+    def __init__(self, data: sources.Data, selection: Reading, elsewhere: Iterable[str] = ()) -> None:
+        """`elsewhere` are names in the job's other inputs, for which `--rename` and `--select` may be meant."""
         self.selection = Selection(**{key: value for key, value in selection if key in Selection.model_fields})
         self.memory = memory_limit(selection.memory)
         self.remote = any(map(weatherbench.is_named, sources.as_sources(data)))
-        overrides = Overrides(selection.rename, selection.select)
+        overrides = Overrides(selection.rename, selection.select, set(elsewhere))
         named = by_name(sources.scan(data, overrides))
         for option, keys in (("--rename", selection.rename), ("--select", selection.select)):
-            if unknown := next((key for key in keys if key not in overrides.offered | {*selection.rename.values()}), None):
-                raise UserError(f"{option} names '{unknown}', which the data lacks. It has {listing(sorted(overrides.offered))}.")
+            if unknown := next(
+                (key for key in keys if key not in overrides.offered | {*selection.rename.values()}), None
+            ):
+                raise UserError(
+                    f"{option} names '{unknown}', which the data lacks. It has {listing(sorted(overrides.offered))}."
+                )
         self.maps = {name: meanings for name, meanings in named.items() if all(m.static for m in meanings)}
         self.varying = {name: meanings for name, meanings in named.items() if name not in self.maps}
 
@@ -84,7 +89,9 @@ class Inventory:
                 )
         if short_name(asked) in self.maps:
             raise UserError(f"{asked} is a static map, which is used unasked. Leave it out of the variables.")
-        raise UserError(f"The data has no variable {asked}.{did_you_mean(asked, self.varying)} It has {listing(self.varying)}.")
+        raise UserError(
+            f"The data has no variable {asked}.{did_you_mean(asked, self.varying)} It has {listing(self.varying)}."
+        )
 
     def names(self, asked: Sequence[str]) -> tuple[str, ...]:
         if not self.varying:
@@ -97,7 +104,9 @@ class Inventory:
             for meaning in (first, *others):
                 meaning.require_usable()
                 if units.spelling(meaning.attributes["units"]) != units.spelling(first.attributes["units"]):
-                    raise unusable(meaning.field, f"its unit differs from that in {first.field.origin}. Convert one of them")
+                    raise unusable(
+                        meaning.field, f"its unit differs from that in {first.field.origin}. Convert one of them"
+                    )
         return names
 
     def own_step(self, names: Sequence[str]) -> np.timedelta64 | None:
@@ -108,7 +117,9 @@ class Inventory:
     def training_step(self, names: Sequence[str]) -> np.timedelta64:
         """`--step`, or the data's own; but six hours for finer data, whose steps would mostly repeat each other."""
         if (own := self.own_step(names)) is not None and own >= MONTH:
-            raise UserError("These are monthly values, and weather is forecast in steps of hours or days. Download those.")
+            raise UserError(
+                "These are monthly values, and weather is forecast in steps of hours or days. Download those."
+            )
         if self.selection.step:
             return parse_duration(self.selection.step)
         return 6 * HOUR if own is None or not 6 * HOUR % own else own
@@ -127,7 +138,9 @@ class Inventory:
             grid = reduce(covered_part, natives.values(), Grid.regular(self.selection.grid))
         elif reduced := next((field for field in fields if field.points.reduced), None):
             nearest = 180 / grid.shape[0]
-            raise unusable(reduced, f"it is on a reduced Gaussian grid. Choose a regular one, as in --grid {nearest:.7g}")
+            raise unusable(
+                reduced, f"it is on a reduced Gaussian grid. Choose a regular one, as in --grid {nearest:.7g}"
+            )
         elif other := next((field for field, native in others if not native.matches(grid)), None):
             raise UserError(
                 f"The files are on different grids: {first.origin} ({grid}) and {other.origin} ({natives[other]}). "
@@ -143,12 +156,15 @@ class Inventory:
             except UserError as fault:
                 raise unusable(field, fault) from None
             if (native := _native(field)).spacing[0] > 1.2 * grid.spacing[0] and field.times is not None:
-                log.warning(f"{field.origin} ({native}) is coarser than the grid wanted ({grid}), and lacks its detail.")
+                log.warning(
+                    f"{field.origin} ({native}) is coarser than the grid wanted ({grid}), and lacks its detail."
+                )
         return regridders
 
     def _usable_maps(self, grid: Grid) -> tuple[dict[str, Meaning], dict[bytes, Regridder]]:
         """A map that cannot be used is left out, since no job has asked for it."""
-        maps, regridders = {}, {}
+        maps: dict[str, Meaning] = {}
+        regridders: dict[bytes, Regridder] = {}
         for name, meanings in self.maps.items():
             faults = []
             for meaning in meanings:

@@ -155,5 +155,5 @@ def interpret(field: Field) -> Meaning:
         variable = None
     if variable:
         return Meaning(field, variable.name, variable, period)
-    place = f"{field.level:g}" if field.level is not None else f"_{field.height:g}m" if field.height else ""
+    place = f"{field.level:g}" if field.level is not None else f"_{field.height:g}m" if field.shares_name else ""
     return Meaning(field, label if label.endswith(place) else label + place, None, period)

@@ -48,8 +48,14 @@ def native_grid(points: Points) -> Grid:
     if not np.isfinite(np.r_[points.latitude, points.longitude]).all() or abs(points.longitude).max() > 720:
         raise UserError(PROJECTED)
     grid = Grid(np.sort(points.latitude), arrange_longitudes(points.longitude)[1])
-    if any(np.ptp(steps) > 0.6 * steps.min() for steps in (np.diff(grid.longitude), np.diff(grid.latitude)[1:-1]) if len(steps)):
-        raise UserError("its rows or columns are unevenly spaced, or some are missing. Regrid it to a regular grid first")
+    if any(
+        np.ptp(steps) > 0.6 * steps.min()
+        for steps in (np.diff(grid.longitude), np.diff(grid.latitude)[1:-1])
+        if len(steps)
+    ):
+        raise UserError(
+            "its rows or columns are unevenly spaced, or some are missing. Regrid it to a regular grid first"
+        )
     return grid
 
 
@@ -158,7 +164,9 @@ def regridder(points: Points, target: Grid) -> Regridder:
         latitudes, rings = _rings(points)
         rows = _row_overlap(latitude_edges(latitudes), target.edges[0])
         used = np.flatnonzero(rows.any(0))
-        edges = (points.longitude[rings[i][0]] + (np.arange(len(rings[i]) + 1) - 0.5) * 360 / len(rings[i]) for i in used)
+        edges = (
+            points.longitude[rings[i][0]] + (np.arange(len(rings[i]) + 1) - 0.5) * 360 / len(rings[i]) for i in used
+        )
         by_column = [_column_overlap(ring, target.edges[1]).T.astype(np.float32) for ring in edges]
         by_row = (rows / rows.sum(1, keepdims=True))[:, used].astype(np.float32)
         return RingAverager([rings[i] for i in used], by_column, by_row)
@@ -168,5 +176,6 @@ def regridder(points: Points, target: Grid) -> Regridder:
     if same_rows is not None and same_columns is not None:
         return Picker(row_order[same_rows], column_order[same_columns])
     return SeparableAverager(
-        _in_file_order(rows, row_order, len(points.latitude)), _in_file_order(columns, column_order, len(points.longitude))
+        _in_file_order(rows, row_order, len(points.latitude)),
+        _in_file_order(columns, column_order, len(points.longitude)),
     )

@@ -68,7 +68,7 @@ class Series:
         with progress("Reading") as report:
             for block in archive.blocks(times):
                 frames, first = archive.read(times[block]), kept.sum()
-                filled = ~np.isnan(frames).all((2, 3))
+                filled = np.asarray(~np.isnan(frames).all((2, 3)))
                 kept[block] = filled.any(1) if partial else filled.all(1)
                 present |= filled.any(0)
                 values[np.arange(first, kept.sum())] = frames if kept[block].all() else frames[kept[block]]

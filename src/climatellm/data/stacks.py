@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats, Grid, Places
 from climatellm.core.output import PathLike
-from climatellm.core.periods import DAY, HOUR, Times, format_duration, locate, time_of_day
+from climatellm.core.periods import DAY, HOUR, Durations, Times, format_duration, locate, time_of_day
 from climatellm.data import axes, calendars, cf, sources
 from climatellm.data.field import Overrides
 from climatellm.data.inventory import by_name
@@ -48,8 +48,14 @@ class Stack:
 
     def __init__(self, data: xr.Dataset, origin: str, dims: Sequence[str], selection: Reading) -> None:
         self.origin = origin
-        named = by_name(list(cf.scan(data, origin, Overrides(selection.rename, selection.select), None, dims)))
+        overrides = Overrides(selection.rename, selection.select)
+        named, self.offered = by_name(list(cf.scan(data, origin, overrides, None, dims))), overrides.offered
         self.meanings = {name: found for name, (found, *_) in named.items() if not (found.variable and found.static)}
+
+    def require_usable(self) -> None:
+        """Raise the fault of any variable. One that has a fault has not told its levels, so no name matches it."""
+        for name in self.meanings:
+            self._meaning(name)
 
     def _meaning(self, name: str) -> Meaning:
         if name not in self.meanings:
@@ -92,7 +98,7 @@ class ForecastFile:
 
     stack: Stack
     starts: Times
-    leads: NDArray[np.timedelta64]
+    leads: Durations
     """Both in the file's order."""
     attributes: dict[str, str]
 
@@ -119,7 +125,7 @@ class ForecastFile:
         attributes = {str(key): str(value) for key, value in data.attrs.items()}
         return cls(Stack(forecast, origin, dims, selection), starts, leads, attributes)
 
-    def read(self, name: str, starts: Times, leads: NDArray[np.timedelta64], regrid: Regridder) -> Floats:
+    def read(self, name: str, starts: Times, leads: Durations, regrid: Regridder) -> Floats:
         """(starts, leads, H, W)"""
         order = np.argsort(self.starts)
         values = self.stack.read(name, order[locate(self.starts[order], starts)], regrid)
@@ -138,9 +144,11 @@ class ClimatologyFile:
         self.stack = Stack(data, origin, (self.season, "hour"), selection)
         self.regridders = self.stack.regridders(names, grid)
 
-    def _places(self, axis: str, have: NDArray[np.integer], wanted: NDArray[np.integer]) -> Places:
+    def _places(self, axis: str, have: NDArray[np.integer], wanted: NDArray[np.number]) -> Places:
         if len(lacking := np.setdiff1d(wanted, have)):
-            raise UserError(f"{self.stack.origin} has no {axis} {lacking[0]:g}. Give a climatology for all times scored.")
+            raise UserError(
+                f"{self.stack.origin} has no {axis} {lacking[0]:g}. Give a climatology for all times scored."
+            )
         return (wanted[:, None] == have).argmax(1)
 
     def at(self, times: Times) -> Floats:
@@ -150,11 +158,16 @@ class ClimatologyFile:
         season = months if self.season == "month" else days.clip(max=max(365, self.seasons.max()))
         frames, back = np.unique(self._places(self.season, self.seasons, season), return_inverse=True)
         hours = 0 if self.hours is None else self._places("hour", self.hours, time_of_day(times) / HOUR)
-        return np.stack([self.stack.read(name, frames, regrid)[back, hours] for name, regrid in self.regridders.items()], 1)
+        return np.stack(
+            [self.stack.read(name, frames, regrid)[back, hours] for name, regrid in self.regridders.items()], 1
+        )
 
     def mean_map(self) -> Floats:
         """(V, H, W)"""
         count = len(self.seasons)
         parts = np.array_split(np.arange(count), max(1, count // 16))
-        sums = [sum(self.stack.read(name, part, regrid).mean(1).sum(0) for part in parts) for name, regrid in self.regridders.items()]
+        sums = [
+            sum(self.stack.read(name, part, regrid).mean(1).sum(0) for part in parts)
+            for name, regrid in self.regridders.items()
+        ]
         return np.array(sums) / count

@@ -4,7 +4,6 @@ The store grows in a hidden folder beside its place, and moves there when it is 
 and leaves a mark when they are written.
 """
 
-
 import json
 import shutil
 from collections.abc import Iterator
@@ -76,8 +75,7 @@ def _tasks(archive: Archive, draft: Path, length: int) -> Iterator[tuple[int, in
         written[slice(*map(int, mark.name.split("-")))] = True
     ends = [round(block.stop / length) * length for block in archive.blocks(archive.times)]
     cuts = np.unique([0, *ends[_BLOCKS_PER_TASK - 1 :: _BLOCKS_PER_TASK], *np.flatnonzero(np.diff(written)) + 1])
-    cuts = [*cuts[cuts < count].tolist(), count]
-    return ((first, stop) for first, stop in pairwise(cuts) if not written[first])
+    return ((first, stop) for first, stop in pairwise([*cuts[cuts < count].tolist(), count]) if not written[first])
 
 
 def _run(archive: Archive, draft: Path, stretches: list[tuple[int, int]], workers: int, scheduler: str | None) -> None:
@@ -115,7 +113,9 @@ def write_store(archive: Archive, output: Output, job: str, workers: int, schedu
     """`job` tells this run's inputs and options from others', whose unfinished work is not carried on."""
     draft = output.path.with_name(f".{output.path.name}.partial")
     length = int(np.clip(_CHUNK_BYTES // (4 * archive.grid.cells), 1, len(archive.times)))
-    resumed = bool(job) and (draft / "job").is_file() and (draft / "job").read_text() == job and (draft / "store").is_dir()
+    resumed = (
+        bool(job) and (draft / "job").is_file() and (draft / "job").read_text() == job and (draft / "store").is_dir()
+    )
     if not resumed:
         shutil.rmtree(draft, ignore_errors=True)
     stretches = list(_tasks(archive, draft, length))

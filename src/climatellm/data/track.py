@@ -105,7 +105,9 @@ class Reader:
                 if (taken := givers[places, column].astype(bool)).any():
                     free = ~taken
                     for i, place in zip(np.flatnonzero(taken), places[taken], strict=True):
-                        free[i] = _may_replace(givers[place, column], frames[place, column], meaning, values[i], times[place])
+                        free[i] = _may_replace(
+                            givers[place, column], frames[place, column], meaning, values[i], times[place]
+                        )
                     places, values = places[free], values[free]
                 frames[places, column], givers[places, column] = values, meaning
         return frames

@@ -118,7 +118,9 @@ def scan(source: str, overrides: Overrides) -> Iterator[Field]:
         names = [key.removesuffix("/.zarray") for key in metadata if key.endswith("/.zarray") and key.count("/") == 1]
         layouts = {name: metadata[f"{name}/.zarray"] for name in names if name.replace("_", "").isalnum()}
         dims = {name: metadata[f"{name}/.zattrs"]["_ARRAY_DIMENSIONS"] for name in layouts}
-    _fetch(chunk for name, layout in layouts.items() if dims[name] == [name] for chunk in mirror.chunks(name, layout, {}))
+    _fetch(
+        chunk for name, layout in layouts.items() if dims[name] == [name] for chunk in mirror.chunks(name, layout, {})
+    )
 
     data = cf.open_file(mirror.folder, "zarr")
     for name in map(str, data.data_vars):

@@ -11,7 +11,8 @@ from torch import Tensor
 from climatellm.core.grid import Floats, Grid
 from climatellm.verification.scales import Scales
 
-BANDS = 6
+KNOTS = 6
+"""Scales at which a factor is fitted. Between them it is interpolated."""
 
 
 class Bands:
@@ -19,7 +20,7 @@ class Bands:
 
     def __init__(self, grid: Grid, device: torch.device) -> None:
         scales = Scales(grid)
-        arrays = scales.rows, scales.columns, scales.blend(BANDS), np.sqrt(grid.weights)
+        arrays = scales.rows, scales.columns, scales.blend(KNOTS), np.sqrt(grid.weights)
         self.rows, self.columns, self.blend, self.root_area = (
             torch.from_numpy(array.astype(np.float32)).to(device) for array in arrays
         )
@@ -28,14 +29,14 @@ class Bands:
         return self.rows @ fields @ self.columns.T
 
     def moments(self, forecast: Tensor, truth: Tensor) -> Tensor:
-        """(2, O, BANDS): area-weighted sums of forecast times truth, and of forecast squared, where there is truth."""
+        """(2, O, KNOTS): area-weighted sums of forecast times truth, and of forecast squared, where there is truth."""
         forecast = self._analyse(forecast.masked_fill(truth.isnan(), 0) * self.root_area)
         truth = self._analyse(truth.nan_to_num() * self.root_area)
         sums = torch.stack([(forecast * truth).sum(0), forecast.square().sum(0)])
         return sums.flatten(-2) @ self.blend.flatten(-2).T
 
     def scale(self, fields: Tensor, factors: Floats) -> Tensor:
-        """Multiply each band by its factor, of (O, BANDS)."""
+        """Multiply each band by its factor, of (O, KNOTS)."""
         gain = torch.tensordot(torch.from_numpy(factors).to(self.blend), self.blend, 1)
         return self.rows.T @ (self._analyse(fields) * gain) @ self.columns
 
@@ -43,11 +44,11 @@ class Bands:
 @dataclass(frozen=True, eq=False)
 class Damping:
     factors: Floats
-    """(leads, O, BANDS), from 0 to 1, never rising with lead."""
+    """(leads, O, KNOTS), from 0 to 1, never rising with lead."""
 
     @classmethod
     def fit(cls, moments: Floats) -> Self:
-        """The least-squares factors from (leads, 2, O, BANDS) of `Bands.moments`."""
+        """The least-squares factors from (leads, 2, O, KNOTS) of `Bands.moments`."""
         agreement, power = np.nan_to_num(moments, posinf=0, neginf=0).swapaxes(0, 1)
         factors = np.divide(agreement, power, out=np.zeros_like(power), where=power > 0).clip(0, 1)
         return cls(np.minimum.accumulate(factors).astype(np.float32))
@@ -60,6 +61,6 @@ class Damping:
         return ((self.factors[-1] / before.clip(min=1e-6)) ** (1 / (last - middle))).clip(max=0.98)
 
     def at(self, lead: int) -> Floats:
-        """(O, BANDS) for a lead in steps. Past the fitted leads the factors go on decaying as they did."""
+        """(O, KNOTS) for a lead in steps. Past the fitted leads the factors go on decaying as they did."""
         beyond = lead - len(self.factors)
         return self.factors[lead - 1] if beyond <= 0 else self.factors[-1] * self._decay**beyond

@@ -45,7 +45,9 @@ class Forcings:
         """(B, F, H, W). A record shorter than a year cannot tell what seasons do, so it is given none."""
         season, seasonal = year_angle(times), self.normal.seasonal
         declination = -_TILT * np.cos(season + _SOLSTICE_TO_NEW_YEAR) * seasonal
-        clock = np.stack([2 * np.pi * (time_of_day(times) / DAY), declination, *(f(season) * seasonal for f in (np.sin, np.cos))])
+        clock = np.stack(
+            [2 * np.pi * (time_of_day(times) / DAY), declination, *(f(season) * seasonal for f in (np.sin, np.cos))]
+        )
         day, tilt, *seasons = self._tensor(clock)[..., None, None]
         hour = day + self.longitude
         waves = [wave(order * hour) * self.cosine for order in (1, 2) for wave in (torch.sin, torch.cos)]

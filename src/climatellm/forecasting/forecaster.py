@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 import xarray as xr
-from numpy.typing import NDArray
 
 from climatellm.core.errors import UserError
 from climatellm.core.grid import Floats
-from climatellm.core.periods import DAY, DurationLike, Times, format_time
+from climatellm.core.periods import DAY, DurationLike, Durations, Times, format_time
 from climatellm.core.progress import log, progress
 from climatellm.core.resources import require_memory
 from climatellm.data.archive import Archive
@@ -46,7 +45,9 @@ class Forecaster:
     hardware: Hardware
 
     def __repr__(self) -> str:
-        return f"<Forecaster '{self.record.config['preset']}' of {', '.join(self.schema.outputs)} on {self.schema.grid}>"
+        return (
+            f"<Forecaster '{self.record.config['preset']}' of {', '.join(self.schema.outputs)} on {self.schema.grid}>"
+        )
 
     @cached_property
     def _rollout(self) -> Rollout:
@@ -57,11 +58,11 @@ class Forecaster:
         return Bands(self.schema.grid, self.hardware.device)
 
     @property
-    def history(self) -> NDArray[np.timedelta64]:
+    def history(self) -> Durations:
         """The times of the frames that a forecast starts from, counted from its start."""
         return self.schema.step * np.arange(1 - self.network.history, 1)
 
-    def leads(self, lead: DurationLike | None) -> NDArray[np.timedelta64]:
+    def leads(self, lead: DurationLike | None) -> Durations:
         """Every step up to `lead`."""
         reach = self.record.config["recipe"]["rollout"] if self.network.direct else None
         return starts.leads_up_to(lead, self.schema.step, reach)
@@ -81,7 +82,7 @@ class Forecaster:
         return max(1, min(BATCH_CELLS // self.schema.grid.cells, _CHUNK_BYTES // size))
 
     @torch.no_grad()
-    def predict(self, series: Series, times: Times, leads: NDArray[np.timedelta64], undamped: bool = False) -> Floats:
+    def predict(self, series: Series, times: Times, leads: Durations, undamped: bool = False) -> Floats:
         """(starts, leads, O, H, W) in physical units, from starts whose history is in the series."""
         steps = (leads // self.schema.step).tolist()
         past = times[:, None] + self.history
@@ -92,14 +93,25 @@ class Forecaster:
             fields = prediction.fields if undamped else self._bands.scale(prediction.fields, self.damping.at(step))
             anomalies[:, place] = fields.cpu().numpy()
         if not (finite := np.isfinite(anomalies).all((1, 2, 3, 4))).all():
-            raise UserError(f"The forecast from {format_time(times[~finite][0])} grew without bound. Ask for a shorter --lead.")
+            raise UserError(
+                f"The forecast from {format_time(times[~finite][0])} grew without bound. Ask for a shorter --lead."
+            )
         for place, name in enumerate(self.schema.outputs):
-            if name in self.schema.inputs and (masked := np.isnan(frames[:, -1:, self.schema.inputs.index(name)])).any():
+            if (
+                name in self.schema.inputs
+                and (masked := np.isnan(frames[:, -1:, self.schema.inputs.index(name)])).any()
+            ):
                 np.copyto(anomalies[:, :, place], np.nan, where=masked)
         return self._rollout.output_statistics.restore(anomalies, times[:, None] + leads)
 
     def forecast_in_parts(
-        self, data: Data, start: object, every: DurationLike, lead: DurationLike | None, undamped: bool, reading: Reading
+        self,
+        data: Data,
+        start: object,
+        every: DurationLike,
+        lead: DurationLike | None,
+        undamped: bool,
+        reading: Reading,
     ) -> tuple[int, Iterator[xr.Dataset]]:
         """The size in bytes of a forecast, and that forecast a few starts at a time."""
         leads = self.leads(lead)

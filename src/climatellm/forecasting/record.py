@@ -1,12 +1,25 @@
-"""How a model came to be."""
+"""How a model came to be, and the files that hold it. None of this needs torch."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from climatellm.core.periods import Period
 
+MANIFEST, WEIGHTS, STATISTICS, CONFIG = FILES = (
+    "model.json",
+    "weights.safetensors",
+    "statistics.safetensors",
+    "config.toml",
+)
+
 Ending = Literal["budget spent", "record exhausted", "interrupted", "diverged", "solved"]
+
+
+def is_model(path: Path) -> bool:
+    """Whether it is meant as one, however damaged."""
+    return any((path / name).exists() for name in (MANIFEST, WEIGHTS, STATISTICS))
 
 
 class Check(BaseModel):

@@ -1,18 +1,18 @@
 """The starts and the leads of a forecast."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from climatellm.core.errors import UserError
 from climatellm.core.periods import (
     HOUR,
     DurationLike,
+    Durations,
     Period,
     Times,
     format_duration,
     format_time,
-    locate,
     parse_duration,
+    with_history,
 )
 from climatellm.core.progress import log
 from climatellm.data.archive import Archive, has_data
@@ -20,8 +20,6 @@ from climatellm.data.series import Series
 
 DEFAULT_LEAD = 144 * HOUR
 MOST_STEPS = 2000
-
-Durations = NDArray[np.timedelta64]
 
 
 def leads_up_to(lead: DurationLike | None, step: np.timedelta64, reach: int | None) -> Durations:
@@ -32,15 +30,14 @@ def leads_up_to(lead: DurationLike | None, step: np.timedelta64, reach: int | No
     steps, rest = divmod(parse_duration(lead), step)
     if rest:
         nearest = format_duration((steps + 1) * step)
-        raise UserError(f"--lead {lead} is no multiple of the model's step, {format_duration(step)}. Try --lead {nearest}.")
+        raise UserError(
+            f"--lead {lead} is no multiple of the model's step, {format_duration(step)}. Try --lead {nearest}."
+        )
     if steps > most:
-        raise UserError(f"--lead {lead} is past this model's limit of {most} steps. Ask for {format_duration(most * step)} or less.")
+        raise UserError(
+            f"--lead {lead} is past this model's limit of {most} steps. Ask for {format_duration(most * step)} or less."
+        )
     return step * np.arange(1, steps + 1)
-
-
-def with_history(times: Times, starts: Times, history: Durations) -> Times:
-    """The starts whose whole history is among `times`."""
-    return starts[(locate(times, starts[:, None] + history) >= 0).all(1)]
 
 
 def _needs(archive: Archive, history: Durations) -> str:

@@ -46,7 +46,9 @@ class Statistics:
         rounding = 1e-5 * np.nan_to_num(abs(climatology.coefficients[:, 0])).max((0, 2, 3))[:, None, None]
         scale = np.maximum(_root_mean(sizes), rounding)
         scale = np.where(scale > 0, scale, 1)
-        return cls(climatology, scale.astype(np.float32), (_root_mean(changes) / scale).clip(min=1e-3).astype(np.float32))
+        return cls(
+            climatology, scale.astype(np.float32), (_root_mean(changes) / scale).clip(min=1e-3).astype(np.float32)
+        )
 
     def select(self, places: list[int]) -> "Statistics":
         """The statistics of some of the variables."""

@@ -18,14 +18,13 @@ from climatellm.core.periods import format_duration, parse_duration
 from climatellm.forecasting.damping import Damping
 from climatellm.forecasting.forecaster import Forecaster
 from climatellm.forecasting.hardware import Hardware, Precision
-from climatellm.forecasting.record import Record
+from climatellm.forecasting.record import CONFIG, FILES, MANIFEST, STATISTICS, WEIGHTS, Record, is_model
 from climatellm.forecasting.schema import Schema
 from climatellm.forecasting.statistics import Statistics
 from climatellm.networks.presets import find_preset
 from climatellm.verification.climatology import Climatology
 
 FORMAT = 1
-MANIFEST, WEIGHTS, STATISTICS, CONFIG = FILES = "model.json", "weights.safetensors", "statistics.safetensors", "config.toml"
 
 
 class _Manifest(BaseModel):
@@ -37,11 +36,6 @@ class _Manifest(BaseModel):
     step: str
     record: Record
     sha256: dict[str, str]
-
-
-def is_model(path: Path) -> bool:
-    """Whether it is meant as one, however damaged."""
-    return any((path / name).exists() for name in (MANIFEST, WEIGHTS, STATISTICS))
 
 
 def write(model: Forecaster, output: Output) -> None:
@@ -56,7 +50,9 @@ def write(model: Forecaster, output: Output) -> None:
     }
     groups = {WEIGHTS: model.network.state_dict(), STATISTICS: {key: torch.tensor(a) for key, a in arrays.items()}}
     files = {
-        name: safetensors.torch.save({key: t.cpu().clone(memory_format=torch.contiguous_format) for key, t in group.items()})
+        name: safetensors.torch.save(
+            {key: t.cpu().clone(memory_format=torch.contiguous_format) for key, t in group.items()}
+        )
         for name, group in groups.items()
     }
     manifest = _Manifest(
@@ -69,7 +65,10 @@ def write(model: Forecaster, output: Output) -> None:
         record=model.record,
         sha256={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
     )
-    files |= {MANIFEST: manifest.model_dump_json(indent=1).encode(), CONFIG: tomli_w.dumps(model.record.config).encode()}
+    files |= {
+        MANIFEST: manifest.model_dump_json(indent=1).encode(),
+        CONFIG: tomli_w.dumps(model.record.config).encode(),
+    }
     with output.staged() as folder:
         folder.mkdir()
         for name, content in files.items():
@@ -84,7 +83,9 @@ def save(model: Forecaster, path: PathLike, *, overwrite: bool = False) -> None:
 def _read(folder: Path, hardware: Hardware) -> Forecaster:
     document = json.loads((folder / MANIFEST).read_bytes())
     if document["format"] > FORMAT:
-        raise UserError(f"The model {folder} has format {document['format']}, from a newer release. Upgrade climatellm.")
+        raise UserError(
+            f"The model {folder} has format {document['format']}, from a newer release. Upgrade climatellm."
+        )
     manifest, tensors = _Manifest.model_validate(document), {}
     for name in (WEIGHTS, STATISTICS):
         if hashlib.sha256(content := (folder / name).read_bytes()).hexdigest() != manifest.sha256[name]:
@@ -93,7 +94,9 @@ def _read(folder: Path, hardware: Hardware) -> Forecaster:
     arrays = {key: tensor.numpy() for key, tensor in tensors[STATISTICS].items()}
 
     grid = Grid(arrays["latitude"], arrays["longitude"])
-    schema = Schema(manifest.inputs, manifest.outputs, manifest.maps, manifest.attributes, grid, parse_duration(manifest.step))
+    schema = Schema(
+        manifest.inputs, manifest.outputs, manifest.maps, manifest.attributes, grid, parse_duration(manifest.step)
+    )
     preset = find_preset(manifest.record.config["preset"])
     with torch.random.fork_rng([]):
         network = preset.network(schema.signature, preset.configure(manifest.record.config["network"]))
@@ -101,7 +104,9 @@ def _read(folder: Path, hardware: Hardware) -> Forecaster:
     climatology = Climatology(arrays["hours"].astype("m8[s]"), arrays["climatology"])
     statistics = Statistics(climatology, arrays["scale"], arrays["change"])
     network.to(hardware.device).eval()
-    return Forecaster(network, schema, statistics, arrays["maps"], Damping(arrays["damping"]), manifest.record, hardware)
+    return Forecaster(
+        network, schema, statistics, arrays["maps"], Damping(arrays["damping"]), manifest.record, hardware
+    )
 
 
 def load(path: PathLike, *, device: str = "auto", precision: Precision = "auto") -> Forecaster:
@@ -115,5 +120,11 @@ def load(path: PathLike, *, device: str = "auto", precision: Precision = "auto")
     except UserError:
         raise
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
-        cause = f"{MANIFEST} is incomplete" if isinstance(error, ValidationError | LookupError) else str(error).split("\n")[0]
-        raise UserError(f"The model {path} is damaged ({cause}). Copy the whole folder again, or train anew.") from error
+        cause = (
+            f"{MANIFEST} is incomplete"
+            if isinstance(error, ValidationError | LookupError)
+            else str(error).split("\n")[0]
+        )
+        raise UserError(
+            f"The model {path} is damaged ({cause}). Copy the whole folder again, or train anew."
+        ) from error

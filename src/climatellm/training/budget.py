@@ -11,8 +11,7 @@ _CHECKS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9)
 """Shares of the budget at which to validate, besides the start and the end."""
 _FIRST_PASSES, _PASS_GROWTH = 3, 1.5
 """A short record is also validated by passes over it, or it would be learned by heart between two checks."""
-_WORSE = 1.005
-_WIND_DOWN_FROM = 0.6
+_WORSE = 1.01
 
 
 @dataclass
@@ -24,8 +23,6 @@ class Budget:
     steps_per_pass: float = math.inf
     reserve: float = 0.0
     """Seconds kept for what follows the last step."""
-    wind_down: range | None = None
-    """The steps in which the rest of the schedule is run through, once the record is exhausted."""
     _began: float = field(default_factory=time.perf_counter)
     _checked: tuple[int, float] = (0, 0.0)
 
@@ -35,10 +32,7 @@ class Budget:
 
     def spent(self, step: int) -> float:
         """From 0 to 1 and over."""
-        spent = max(step / self.steps, self.elapsed / max(self.seconds - self.reserve, 1e-9))
-        if not self.wind_down:
-            return spent
-        return max(spent, 1 - (1 - _WIND_DOWN_FROM) * (self.wind_down.stop - step) / len(self.wind_down))
+        return max(step / self.steps, self.elapsed / max(self.seconds - self.reserve, 1e-9))
 
     def check_is_due(self, step: int, spent: float) -> bool:
         last_step, last_spent = self._checked
@@ -47,11 +41,11 @@ class Budget:
             self._checked = step, spent
         return due
 
-    def winds_down(self, checks: Sequence[Check]) -> bool:
-        """Start the end early if the last two checks were worse than the best. Only a budget in time does."""
-        best, step = min(checks, key=lambda check: check.error), checks[-1].step
+    def ends_early(self, checks: Sequence[Check]) -> bool:
+        """Whether the record is exhausted: the last two checks were clearly worse than the best.
+
+        A budget in steps is always spent. So is one under three passes, where worsening is noise and not overfitting.
+        """
+        best = min(checks, key=lambda check: check.error)
         overfits = best.step > 0 and all(check.error > _WORSE * best.error for check in checks[-2:])
-        if not overfits or self.wind_down or self.seconds == math.inf or self.spent(step) > _WIND_DOWN_FROM:
-            return False
-        self.wind_down = range(step, step + max(20, best.step // 2))
-        return True
+        return overfits and self.seconds < math.inf and checks[-1].step > _FIRST_PASSES * self.steps_per_pass

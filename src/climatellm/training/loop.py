@@ -66,16 +66,14 @@ class BestAverage:
             mine.copy_(theirs)
         error = self.validator.error(self.average)
         if not self.checks and not math.isfinite(error):
-            raise UserError("The untrained network's forecasts are not finite. Start its last layer at zero, or scale it down.")
+            raise UserError(
+                "The untrained network's forecasts are not finite. Start its last layer at zero, or scale it down."
+            )
         if math.isfinite(error):
             if all(error < check.error for check in self.checks):
                 self.state = copy.deepcopy(self.average.state_dict())
             self.checks.append(Check(step=step, seconds=round(seconds, 2), error=error))
         return error
-
-    def restore(self) -> None:
-        for network in (self.network, self.average):
-            network.load_state_dict(self.state)
 
 
 def _examples(network: Network, rollout: Rollout, windows: Windows, budget: Budget) -> Iterator[tuple[Inputs, Tensor]]:
@@ -127,8 +125,9 @@ def fit(
             spent = min(budget.spent(step), 0.999)
             if budget.check_is_due(step, spent):
                 status = validate()
-                if budget.winds_down(best.checks):
-                    best.restore()
+                if budget.ends_early(best.checks):
+                    ending = "record exhausted"
+                    break
             report(spent, status)
 
             reach = recipe.rollout if network.direct else recipe.horizon(spent)
@@ -145,10 +144,12 @@ def fit(
             if interrupted.is_set():
                 ending = "interrupted"
             elif budget.spent(step) >= 1:
-                ending = "record exhausted" if budget.wind_down else "budget spent"
+                ending = "budget spent"
 
-        report(1, validate() if step else status)
-        best.restore()
+        report(1, validate() if step > best.checks[-1].step else status)
+        network.load_state_dict(best.state)
         damping = validator.calibrate(network.eval())
     seconds = round(budget.elapsed, 2)
-    return damping, Outcome(ending=ending, steps=step, seconds=seconds, persistence=persistence, checks=tuple(best.checks))
+    return damping, Outcome(
+        ending=ending, steps=step, seconds=seconds, persistence=persistence, checks=tuple(best.checks)
+    )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from climatellm.core.periods import Times
-from climatellm.forecasting.damping import BANDS, Bands, Damping
+from climatellm.forecasting.damping import KNOTS, Bands, Damping
 from climatellm.forecasting.rollout import BATCH_CELLS, Rollout
 from climatellm.networks.contract import Network
 from climatellm.training.losses import squared_error
@@ -72,7 +72,7 @@ class Validator:
     @torch.no_grad()
     def calibrate(self, network: Network) -> Damping:
         bands, leads = Bands(self.rollout.schema.grid, self.windows.device), self.damped_leads
-        moments = np.zeros((len(leads), 2, len(self.rollout.schema.outputs), BANDS))
+        moments = np.zeros((len(leads), 2, len(self.rollout.schema.outputs), KNOTS))
         for batch in self._batches(self.damped, leads):
             for lead, step in enumerate(self.rollout(network, batch.frames, batch.starts, leads)):
                 moments[lead] += bands.moments(step.fields, batch.truth[:, lead]).cpu().numpy()

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from climatellm.core.periods import Period, Times, locate
+from climatellm.core.periods import Period, Times, locate, with_history
 from climatellm.data.series import Series
 from climatellm.forecasting.schema import Schema
 
@@ -16,7 +16,7 @@ from climatellm.forecasting.schema import Schema
 def starts_in(times: Times, period: Period, step: np.timedelta64, history: int) -> Times:
     """The times with an unbroken history and a next frame, all inside the period."""
     times = times[period.holds(times)]
-    return times[(locate(times, times[:, None] + step * np.arange(1 - history, 2)) >= 0).all(1)]
+    return with_history(times, times, step * np.arange(1 - history, 2))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
-from climatellm.core.periods import DAY, Times, format_duration, time_of_day, year_angle
+from climatellm.core.periods import DAY, Durations, Times, format_duration, time_of_day, year_angle
 
 HARMONICS = 3
 _LONGEST_UNSEEN_SEASON = 2 * np.pi * 45 / 365
@@ -59,7 +59,7 @@ class _Regression:
 
 @dataclass(frozen=True, eq=False)
 class Climatology:
-    hours: NDArray[np.timedelta64]
+    hours: Durations
     """The times of day that it knows, ascending."""
     coefficients: Floats
     """(hours, terms, V, H, W); NaN in a cell that never had a value."""

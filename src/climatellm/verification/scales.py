@@ -5,7 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from climatellm.core.grid import Floats, Grid
+from climatellm.core.grid import Floats, Grid, Places
+
+BANDS = 8
+"""Octaves of planetary wavenumber: below 2, 2 to 4, and so on to 128 and above."""
+
+
+def band_of(wavenumber: Floats) -> Places:
+    return np.log2(wavenumber.clip(min=1) * (1 + 1e-6)).astype(np.intp).clip(max=BANDS - 1)
+
+
+def band_name(band: int) -> str:
+    return "< 2" if band == 0 else f"≥ {2**band}" if band == BANDS - 1 else f"{2**band}–{2 ** (band + 1)}"
 
 
 def _basis(size: int, periodic: bool) -> tuple[Floats, Floats]:

@@ -12,7 +12,7 @@ from climatellm.core.output import PathLike
 from climatellm.data import weatherbench
 from climatellm.data.selection import Names, Selection, Text
 from climatellm.forecasting.hardware import Precision
-from climatellm.forecasting.storage import CONFIG
+from climatellm.forecasting.record import CONFIG
 
 DEFAULT_MINUTES = 5.0
 
@@ -28,8 +28,8 @@ class TrainSettings(Selection):
     train: Text = None
     val: Text = None
     minutes: float | None = Field(None, gt=0, le=100_000)
-    steps: int | None = Field(None, ge=1)
-    epochs: int | None = Field(None, ge=1)
+    steps: int | None = Field(None, ge=1, strict=True)
+    epochs: int | None = Field(None, ge=1, strict=True)
     preset: str = "default"
     seed: int = Field(0, ge=0, lt=2**63)
     device: str = "auto"
@@ -69,7 +69,7 @@ def _read(config: PathLike) -> dict[str, Any]:
         raise UserError(f"The config file {path} is not UTF-8, as TOML must be. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise UserError(
-            f"The config file {path} is not valid TOML: {error}. Write lines such as train = \"2006/2015\", "
+            f'The config file {path} is not valid TOML: {error}. Write lines such as train = "2006/2015", '
             "with text in straight quotes, and Windows paths in single ones."
         ) from None
     if isinstance(data := values.get("data"), str | list):

@@ -22,7 +22,7 @@ from climatellm.data.sources import Data, as_sources, files_in
 from climatellm.forecasting import storage
 from climatellm.forecasting.forecaster import Forecaster
 from climatellm.forecasting.hardware import Hardware
-from climatellm.forecasting.record import Outcome, Record
+from climatellm.forecasting.record import FILES, Outcome, Record
 from climatellm.forecasting.rollout import Rollout
 from climatellm.forecasting.schema import Schema
 from climatellm.forecasting.statistics import Statistics
@@ -65,14 +65,16 @@ def run(data: Data | None, settings: TrainSettings) -> Forecaster:
     hardware = Hardware.choose(settings.device, settings.precision)
     train, val = (None if text is None else Period.parse(text) for text in (settings.train, settings.val))
     files = files_in(sources)
-    output = None if settings.out is None else Output.claim(settings.out, settings.overwrite, storage.FILES, files)
+    output = None if settings.out is None else Output.claim(settings.out, settings.overwrite, FILES, files)
 
     inventory = Inventory(sources, settings)
     archive, schema = _open(inventory, settings, preset.network.direct)
     series, splits = read_splits(archive, train, val, schema.step, shape.history, inventory.memory)
     static = np.array(list(archive.static().values()), np.float32).reshape(-1, *schema.grid.shape)
     statistics = _normalise(series, splits, schema)
-    training, validation = (Windows(series, p, schema, shape.history, hardware.device) for p in (splits.train, splits.val))
+    training, validation = (
+        Windows(series, p, schema, shape.history, hardware.device) for p in (splits.train, splits.val)
+    )
 
     recipe = recipe.sized(schema.grid.cells)
     per_pass = math.ceil(len(training.starts) / recipe.batch)
@@ -162,7 +164,12 @@ def _config(
         "minutes": settings.seconds and settings.seconds / 60,
         "network": shape.model_dump(mode="json", exclude_none=True),
         "recipe": recipe.model_dump(mode="json"),
-        "made_with": {"climatellm": __version__, "python": platform.python_version(), **versions, "hardware": str(hardware)},
+        "made_with": {
+            "climatellm": __version__,
+            "python": platform.python_version(),
+            **versions,
+            "hardware": str(hardware),
+        },
     }
     filled = settings.model_copy(update=settled)
     return filled.model_dump(mode="json", exclude_none=True, exclude={"out", "overwrite", "memory"})

@@ -10,7 +10,8 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
-from climatellm.networks.saed.spectrum import BANDS, Modes
+from climatellm.networks.saed.spectrum import Modes
+from climatellm.verification.scales import BANDS
 
 Evolution = Literal["shared", "banded"]
 """`shared`: one gate, g and 1 - g, and a LayerNorm (equations 8 to 10). `banded`: two gates and a projector for each

@@ -50,7 +50,13 @@ class PaperNetwork(Network):
         channels = settings.history * len(signature.inputs)
         frames = settings.history if settings.frames == "causal" else 1
         self.former = SAEDFormer(
-            channels, settings.width, settings.depth, settings.attention_heads, settings.evolution, settings.heads, frames
+            channels,
+            settings.width,
+            settings.depth,
+            settings.attention_heads,
+            settings.evolution,
+            settings.heads,
+            frames,
         )
         self.head = nn.Linear(channels, len(signature.outputs), bias=False)
         nn.init.zeros_(self.head.weight)

@@ -9,9 +9,8 @@ from einops import rearrange
 from torch import Tensor
 
 from climatellm.core.grid import Grid
+from climatellm.verification.scales import BANDS, band_of
 
-BANDS = 8
-"""Octaves of planetary wavenumber: below 2, 2 to 4, and so on to 128 and above."""
 WAVE_FEATURES = 8
 _FLOOR = 1e-4
 """Power below which a wave has no phase to speak of. It keeps gradients finite at zero."""
@@ -56,9 +55,9 @@ def modes_of(grid: Grid, shape: tuple[int, int], most: int | None, device: torch
     wavenumber, waves = wavenumber[index], cycles[index] * 2 * math.pi / torch.tensor(shape)
     size = waves.norm(dim=1, keepdim=True)
     features = torch.cat([waves, (2 * waves).sin(), waves / size.clamp(min=1e-6), size, (size + 0.05).log()], 1)
-    band = wavenumber.clamp(min=1).log2().long().clamp(max=BANDS - 1)
+    band = torch.from_numpy(band_of(wavenumber.numpy()))
     sizes = tuple(band.bincount(minlength=BANDS).tolist())
-    return Modes(shape, *(tensor.to(device) for tensor in (index, waves, features, band)), sizes)
+    return Modes(shape, index.to(device), waves.to(device), features.to(device), band.to(device), sizes)
 
 
 def polar(spectrum: Tensor) -> tuple[Tensor, Tensor]:

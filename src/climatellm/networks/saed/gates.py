@@ -1,0 +1,41 @@
+"""Looking at what the arbiters decide."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from climatellm.networks.saed.block import SAEDBlock
+from climatellm.verification.scales import BANDS
+
+
+class Gates:
+    """Running means of both gates, for each SAED block of a network and each scale band."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self.blocks = [module for module in network.modules() if isinstance(module, SAEDBlock)]
+        self._sums = torch.zeros(len(self.blocks), 3, BANDS)
+        self._band = torch.zeros(0)
+
+    def _note_bands(self, block: nn.Module, arguments: tuple[Any, ...]) -> None:
+        self._band = arguments[-1].band.cpu()
+
+    def _note_gates(self, layer: int, arbiter: nn.Module, arguments: object, gates: tuple[Tensor, Tensor]) -> None:
+        means = [gate.detach().float().mean((0, 1, 3)).cpu() for gate in gates]
+        self._sums[layer].index_add_(1, self._band, torch.stack([*means, torch.ones_like(means[0])]))
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with ExitStack() as hooks:
+            for layer, block in enumerate(self.blocks):
+                hooks.enter_context(block.register_forward_pre_hook(self._note_bands))
+                hooks.enter_context(block.arbiter.register_forward_hook(partial(self._note_gates, layer)))
+            yield
+
+    @property
+    def means(self) -> Tensor:
+        """(blocks, 2, BANDS): the energy gate, then the propagation gate; NaN for a band without tokens."""
+        return self._sums[:, :2] / self._sums[:, 2:]

@@ -1,0 +1,125 @@
+"""How fields are shown to people: units, colours and coastlines."""
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any, Self
+
+import numpy as np
+
+from climatellm.core.grid import Floats, Grid
+from climatellm.core.units import GRAVITY
+from climatellm.core.variables import Variable
+from climatellm.data.meaning import PERIOD_ATTRIBUTE
+
+# Okabe and Ito's colours, and maps that differ in lightness or in blue against red: all safe for colour-blind readers.
+LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
+SEQUENTIAL, DIVERGING, ERRORS = "viridis", "RdBu_r", "magma_r"
+
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a name with dollar signs is text
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "climatellm",
+}
+
+_EVERYDAY = {
+    "K": ("°C", 1.0, -273.15),
+    "Pa": ("hPa", 0.01, 0.0),
+    "m2 s-2": ("dam", 0.1 / GRAVITY, 0.0),
+    "m s-1": ("m/s", 1.0, 0.0),
+    "kg kg-1": ("g/kg", 1000.0, 0.0),
+    "s-1": ("10⁻⁵/s", 1e5, 0.0),
+    "water": ("mm", 1000.0, 0.0),
+}
+
+
+@dataclass(frozen=True)
+class Display:
+    """A variable in the unit that people read."""
+
+    title: str
+    unit: str
+    factor: float = 1.0
+    offset: float = 0.0
+
+    @classmethod
+    def of(cls, name: str, attributes: dict[str, str]) -> Self:
+        variable = Variable.named(name)
+        title = attributes.get("long_name", name).replace("Geopotential at", "Height at")
+        if period := attributes.get(PERIOD_ATTRIBUTE):
+            title += f" over {'an unknown period' if period == 'unknown' else period}"
+        own = attributes.get("units", ""), 1.0, 0.0
+        return cls(title, *(_EVERYDAY.get(variable.quantity.family, own) if variable else own))
+
+    def values(self, values: Floats) -> Floats:
+        return values * self.factor + self.offset
+
+    def differences(self, values: Floats) -> Floats:
+        return values * self.factor
+
+
+@dataclass(frozen=True)
+class Colours:
+    name: str
+    low: float
+    high: float
+
+    @classmethod
+    def for_fields(cls, values: Floats) -> Self:
+        """Centred on zero for a field of both signs in like measure, such as a wind."""
+        low, high = _range(values)
+        if low < 0 < high and 0.5 < -low / high < 2:
+            return cls.for_differences(values)
+        return cls(SEQUENTIAL, low, high if high > low else low + 1)
+
+    @classmethod
+    def for_differences(cls, values: Floats) -> Self:
+        most = _range(abs(values))[1] or 1
+        return cls(DIVERGING, -most, most)
+
+    @classmethod
+    def for_errors(cls, values: Floats) -> Self:
+        return cls(ERRORS, 0, _range(values)[1] or 1)
+
+
+def _range(values: Floats) -> tuple[float, float]:
+    known = values[np.isfinite(values)]
+    low, high = np.quantile(known, [0.002, 0.998]) if len(known) else (0, 0)
+    return float(low), float(high)
+
+
+@cache
+def _coastlines() -> list[Floats]:
+    return [np.array(line) for line in json.loads(files(__package__).joinpath("coastlines.json").read_bytes())["lines"]]
+
+
+class Frame:
+    """A grid as it is drawn: longitude against latitude, with Greenwich in the middle of a global map."""
+
+    def __init__(self, grid: Grid, earth: bool = True) -> None:
+        self.grid, self.earth = grid, earth
+        self.shift = int((grid.longitude >= 180).sum()) if grid.periodic else 0
+        self.rows, self.columns = grid.edges[0], grid.edges[1] - self.shift * grid.spacing[1]
+        self.west, self.east, self.south, self.north = *self.columns[[0, -1]], *self.rows[[0, -1]]
+        narrowing = 1 if grid.periodic else max(np.cos(np.radians(grid.latitude.mean())), 0.3)
+        self.stretch = 1 / narrowing
+        """How much longer a degree of latitude is drawn than one of longitude."""
+
+    @property
+    def aspect(self) -> float:
+        """Width over height."""
+        return float((self.east - self.west) / (self.north - self.south) / self.stretch)
+
+    def arrange(self, values: Floats) -> Floats:
+        return np.roll(values, self.shift, -1)
+
+    def coastlines(self) -> list[Floats]:
+        """Lines of (longitude, latitude) that reach into the frame. A made-up planet has none."""
+        lines = (
+            line + np.array([turn, 0]) for line in (_coastlines() if self.earth else []) for turn in (-360, 0, 360)
+        )
+        corners = np.array([[self.west, self.south], [self.east, self.north]])
+        return [line for line in lines if (line.max(0) > corners[0]).all() and (line.min(0) < corners[1]).all()]

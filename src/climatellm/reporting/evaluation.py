@@ -1,0 +1,97 @@
+"""The result of `evaluate`, and the files that it becomes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from climatellm.core.grid import Floats, Grid
+from climatellm.core.output import Output
+from climatellm.core.periods import HOUR, Durations, Times
+from climatellm.forecasting.record import Record
+from climatellm.verification.diagnostics import Diagnostics
+from climatellm.verification.scorer import Scorer
+
+BASELINES = ("persistence", "climatology", "yesterday")
+SCORES, SCORECARD, REPORT = FILES = "scores.csv", "scorecard.csv", "report.html"
+
+_USUAL_HOURS = (6, 12, 24, 48, 72, 120, 240)
+
+
+def telling_leads(leads: Durations) -> Durations:
+    """The few leads that tables and maps show: the first, the last, and the usual ones between."""
+    chosen = np.isin(leads / HOUR, _USUAL_HOURS) | (len(leads) <= len(_USUAL_HOURS))
+    chosen[[0, -1]] = True
+    return leads[chosen]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Exactly what was scored, against what and how."""
+
+    origins: dict[str, str]
+    """Each forecast's name in the tables, and where it came from."""
+    truth: str
+    files: list[str]
+    attributes: dict[str, dict[str, str]]
+    grid: Grid
+    regions: dict[str, NDArray[np.bool_]]
+    starts: Times
+    skipped: int
+    leads: Durations
+    climatology: str
+    seen: bool
+    """Whether times that a model trained on were scored."""
+    skip_missing: bool
+    undamped: bool
+    block: int | None
+
+
+def _write_csv(table: pd.DataFrame, path: Path) -> None:
+    """A spreadsheet would run text that begins like a formula, so that gets an apostrophe."""
+    text = [name for name in ("model", "against", "region", "variable") if name in table]
+    guarded = {name: table[name].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True) for name in text}
+    table.assign(**guarded).to_csv(path, index=False, float_format="%.8g", lineterminator="\n")
+
+
+@dataclass(frozen=True, repr=False)
+class Evaluation:
+    scores: pd.DataFrame
+    """As in scores.csv: a row for each model, region, variable, lead and metric, with its 95% interval."""
+    scorecard: pd.DataFrame
+    """As in scorecard.csv: the forecast's score minus each other's, with the interval of that paired difference."""
+    setting: Setting
+    diagnostics: Diagnostics | None
+    """At `telling_leads(setting.leads)`."""
+    record: Record | None
+    gates: Floats | None
+    """(SAED blocks, 2, scale bands): the mean energy and propagation gates."""
+
+    @classmethod
+    def of(
+        cls,
+        scorer: Scorer,
+        setting: Setting,
+        diagnostics: Diagnostics | None,
+        record: Record | None,
+        gates: Floats | None,
+    ) -> Self:
+        scores, scorecard = (table.assign(seen=setting.seen) for table in scorer.tables())
+        return cls(scores, scorecard, setting, diagnostics, record, gates)
+
+    def __repr__(self) -> str:
+        from climatellm.reporting.summary import as_text
+
+        return as_text(self)
+
+    def write(self, output: Output) -> None:
+        from climatellm.reporting.report import as_page
+
+        with output.staged() as folder:
+            folder.mkdir()
+            _write_csv(self.scores, folder / SCORES)
+            _write_csv(self.scorecard, folder / SCORECARD)
+            (folder / REPORT).write_text(as_page(self), "utf-8")

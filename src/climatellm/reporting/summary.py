@@ -1,0 +1,109 @@
+"""An evaluation in words, and as a table for the terminal."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from climatellm.core.errors import listing
+from climatellm.core.periods import HOUR, Period
+from climatellm.data.atmosphere import SOURCE as SIMULATED
+from climatellm.reporting.evaluation import BASELINES, Evaluation, telling_leads
+
+
+def format_lead(hours: float) -> str:
+    return f"{hours:g} h"
+
+
+def format_number(value: float) -> str:
+    return "–" if np.isnan(value) else f"{value:.0f}" if 1000 <= abs(value) < 1e7 else f"{value:#.3g}".rstrip(".")
+
+
+def _until(holds: "pd.Series[bool]") -> float | None:
+    """The last lead of the run of leads, from the first, at which something holds."""
+    run = holds.astype(int).cummin()
+    return float(run.index[run == 1][-1]) if run.iloc[0] else None
+
+
+def _verdict(rows: pd.DataFrame) -> str:
+    """From one variable's differences in RMSE from the baselines."""
+    if rows.empty:
+        return "has no baseline to be compared with."
+    better, clearly = ((rows[column] < 0).groupby(rows["lead_hours"]).all() for column in ("difference", "high"))
+    if (until := _until(better)) is None:
+        first = rows[rows["lead_hours"] == better.index[0]]
+        if first["difference"].isna().any():
+            return "has no score at its first lead, since values are missing from the forecast."
+        stronger = listing(first.loc[first["difference"] >= 0, "against"])
+        later = f" It beats every baseline at {better.sum()} of the {len(better)} leads." if better.any() else ""
+        return f"does not beat {stronger} at {format_lead(better.index[0])}.{later}"
+    reach = f"at all leads, up to {format_lead(until)}" if better.all() else f"up to {format_lead(until)}"
+    if rows["high"].isna().all():
+        return f"beats every baseline {reach}, on too few starts to rule out chance."
+    if (sure := _until(clearly)) is None:
+        return f"beats every baseline {reach}, though that could be chance."
+    return f"beats every baseline {reach}" + (
+        "." if sure == until else f"; beyond {format_lead(sure)} that could be chance."
+    )
+
+
+def verdicts(evaluation: Evaluation, region: str) -> dict[str, str]:
+    """For each variable, a sentence that follows its name: up to which lead its RMSE beats the baselines'."""
+    card = evaluation.scorecard
+    card = card[
+        (card["metric"] == "rmse")
+        & (card["region"] == region)
+        & card["against"].isin(BASELINES)
+        & (card["lead_hours"] > 0)
+    ]
+    return {name: _verdict(card[card["variable"] == name]) for name in evaluation.setting.attributes}
+
+
+def cautions(evaluation: Evaluation) -> Iterator[str]:
+    """What a reader must know before any score."""
+    setting, scores = evaluation.setting, evaluation.scores
+    if SIMULATED in setting.truth:
+        yield "This weather is simulated. The scores say nothing about forecasts of the real atmosphere."
+    if setting.seen:
+        yield "SEEN DATA: a model was trained or validated on the times scored here, so these scores flatter it."
+    for model, count in scores[scores["metric"] == "rmse"].groupby("model")["missing"].sum().items():
+        if count and setting.skip_missing:
+            yield f"{count:,} values are missing from {model}. Those cells are left out of all scores, which may flatter it."
+        elif count:
+            yield f"{count:,} values are missing from {model}, so the scores that need them are withheld. See --skip-missing."
+    if not setting.climatology:
+        yield "There was no data to make a climatology from, so that baseline and ACC are lacking."
+
+
+def table(evaluation: Evaluation, region: str) -> pd.DataFrame:
+    """RMSE and ACC as text, by variable and the telling leads."""
+    scores, setting = evaluation.scores, evaluation.setting
+    shown = scores["metric"].isin(["rmse", "acc"]) & (scores["region"] == region)
+    scores = scores[shown & scores["lead_hours"].isin(telling_leads(setting.leads) / HOUR)]
+    scores = scores[(scores["metric"] == "rmse") | ~scores["model"].isin(["climatology", "yesterday"])]
+    wide = scores.pivot(index=["variable", "lead_hours"], columns=["metric", "model"], values="value")
+    wide = wide.reindex(list(setting.attributes), level=0)
+    text = {
+        (metric.upper(), model): [format_number(x) if metric == "rmse" else f"{x:.3f}" for x in wide[metric, model]]
+        for metric, model in dict.fromkeys(zip(scores["metric"], scores["model"], strict=True))
+    }
+    units = {
+        name: f"{name} ({attributes['units']})".removesuffix(" ()") for name, attributes in setting.attributes.items()
+    }
+    return (
+        pd.DataFrame(text, wide.index)
+        .replace("nan", "–")
+        .rename(index=units, level=0)
+        .rename(index=format_lead, level=1)
+        .rename_axis([None, None])
+    )
+
+
+def as_text(evaluation: Evaluation) -> str:
+    setting = evaluation.setting
+    skipped = f" ({setting.skipped} more skipped)" if setting.skipped else ""
+    lines = [*cautions(evaluation), f"{len(setting.starts)} starts in {Period.spanning(setting.starts)}{skipped}"]
+    for region in setting.regions:
+        lines += ["", f"Region: {region}", table(evaluation, region).to_string(), ""]
+        lines += [f"{name} {verdict}" for name, verdict in verdicts(evaluation, region).items()]
+    return "\n".join(lines)

@@ -1,0 +1,68 @@
+"""The report's maps: one pixel for each cell, which the browser enlarges, under coastlines that are drawn once."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import matplotlib
+import numpy as np
+from matplotlib.colors import to_hex
+from PIL import Image
+
+from climatellm.core.grid import Floats
+from climatellm.reporting.charts import data_url
+from climatellm.reporting.display import Colours, Display, Frame
+from climatellm.verification.diagnostics import Diagnostics
+
+_WIDEST = 360
+"""Pixels. A finer grid is thinned, to keep the page small enough to mail."""
+_SHADES = 63
+
+
+@dataclass(frozen=True)
+class Tile:
+    title: str
+    unit: str
+    colours: Colours
+    urls: list[str]
+    """One picture for each lead."""
+
+    @property
+    def gradient(self) -> str:
+        return ", ".join(map(to_hex, matplotlib.colormaps[self.colours.name](np.linspace(0, 1, 12))))
+
+
+def _picture(values: Floats, colours: Colours, frame: Frame) -> str:
+    # Rows are sampled evenly in latitude, since a row at a pole or of a Gaussian grid is not as high as the others.
+    thinning = -(-values.shape[1] // _WIDEST)
+    even = np.ptp(np.diff(frame.rows)) < 1e-3
+    count = max(1, len(values) * (1 if even or thinning > 1 else 2) // thinning)
+    latitudes = frame.north - (np.arange(count) + 0.5) / count * (frame.north - frame.south)
+    cells = frame.arrange(values)[np.searchsorted(frame.rows, latitudes) - 1, thinning // 2 :: thinning]
+    shades = ((cells - colours.low) / (colours.high - colours.low) * _SHADES).clip(0, _SHADES - 1)
+    image = Image.fromarray(np.nan_to_num(shades, nan=_SHADES).astype(np.uint8))
+    palette = matplotlib.colormaps[colours.name](np.linspace(0, 1, _SHADES), bytes=True)[:, :3]
+    image.putpalette([*palette.ravel().tolist(), 200, 200, 200])
+    image.save(picture := io.BytesIO(), "png")
+    return data_url("image/png", picture.getvalue())
+
+
+def tiles(diagnostics: Diagnostics, variable: int, display: Display, frame: Frame, leads: slice) -> Iterator[Tile]:
+    """One forecast beside its truth, and the errors of all."""
+    if diagnostics.example is None:
+        return
+    forecast, truth = (display.values(fields[leads, variable]) for fields in diagnostics.example[1:])
+    bias, rmse = (display.differences(fields[leads, variable]) for fields in diagnostics.maps)
+    shared = Colours.for_fields(truth)
+    for title, fields, colours in (
+        ("One forecast", forecast, shared),
+        ("The truth", truth, shared),
+        ("Bias of all forecasts", bias, Colours.for_differences(bias)),
+        ("RMSE of all forecasts", rmse, Colours.for_errors(rmse)),
+    ):
+        yield Tile(title, display.unit, colours, [_picture(field, colours, frame) for field in fields])
+
+
+def coast_path(frame: Frame) -> str:
+    """SVG path data, in degrees east and south."""
+    return "".join("M" + "L".join(f"{x:.2f} {-y:.2f}" for x, y in line) for line in frame.coastlines())

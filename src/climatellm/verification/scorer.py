@@ -1,0 +1,115 @@
+"""The one scorer: it takes a start at a time, and its memory does not grow with their number."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from climatellm.core.grid import Floats, Grid
+from climatellm.core.periods import HOUR
+from climatellm.verification.intervals import FEWEST_STARTS, Bootstrap, block_length
+from climatellm.verification.metrics import METRICS, Areas, Pair, Reference, Truth
+
+_MOST_GROUPS = 256
+"""Runs of consecutive starts that are kept apart for the bootstrap."""
+
+
+class Scorer:
+    """The first of `models` is the one that the others are compared with."""
+
+    def __init__(
+        self,
+        models: Sequence[str],
+        metrics: Sequence[str],
+        variables: Sequence[str],
+        leads: NDArray[np.timedelta64],
+        grid: Grid,
+        regions: Mapping[str, NDArray[np.bool_]],
+        starts: int,
+        skip_missing: bool = False,
+        seed: int = 0,
+    ) -> None:
+        self.models, self.metrics, self.skip_missing, self.seed = list(models), list(metrics), skip_missing, seed
+        self.areas = Areas(grid, list(regions.values()))
+        hours = leads / HOUR
+        labels = hours if (hours % 1).any() else hours.astype(int), variables, list(regions)
+        self.index = pd.MultiIndex.from_product(labels, names=["lead_hours", "variable", "region"])
+        self.starts, self.added, groups = starts, 0, min(starts, _MOST_GROUPS)
+        shape = (len(leads), len(variables), len(regions))
+        self.sums = np.zeros((len(models), len(metrics), groups, *shape))
+        self.divisors = {"area": np.zeros((groups, *shape)), "start": np.zeros((groups, *shape))}
+        self.missing = np.zeros((len(models), *shape))
+
+    def add(self, forecasts: Sequence[Floats], truth: Floats, references: dict[Reference, Floats]) -> None:
+        """Score the next start. All arrays are, or broadcast to, (L, V, H, W); NaN in the truth is not scored."""
+        holes = {}
+        for model, forecast in enumerate(forecasts):
+            if not np.isfinite(forecast.sum()) and (hole := ~np.isfinite(forecast) & ~np.isnan(truth)).any():
+                holes[model] = hole
+                self.missing[model] += self.areas.sum(hole.astype(np.float32), weighted=False)
+        if holes and self.skip_missing:
+            truth = np.where(np.any(list(holes.values()), 0), np.float32(np.nan), truth)
+        known, group = Truth(truth, references, self.areas), self.added * len(self.sums[0, 0]) // self.starts
+        self.divisors["area"][group] += known.area
+        self.divisors["start"][group] += known.area > 0
+        for model, forecast in enumerate(forecasts):
+            # A hole must not spill into other regions' sums. Its own region's score is withheld when closing.
+            pair = Pair(np.where(holes[model], truth, forecast) if model in holes else forecast, known)
+            for place, name in enumerate(self.metrics):
+                self.sums[model, place, group] += METRICS[name].statistic(pair)
+        self.added += 1
+
+    @cached_property
+    def bootstrap(self) -> Bootstrap | None:
+        """None where the starts are too few for intervals."""
+        if self.added < FEWEST_STARTS:
+            return None
+        divisors = np.stack([self.divisors[METRICS[name].per] for name in self.metrics])
+        means = self.sums[0].sum(1, keepdims=True) / divisors.sum(1, keepdims=True).clip(min=1e-30)
+        residuals = (self.sums[0] - means * divisors).swapaxes(0, 1)
+        return Bootstrap.draw(len(residuals), block_length(residuals), self.seed)
+
+    @property
+    def block(self) -> int | None:
+        """The bootstrap's block length, in starts."""
+        return round(self.bootstrap.block * self.starts / self.bootstrap.counts.shape[1]) if self.bootstrap else None
+
+    def _scores(self, model: int, place: int) -> Floats:
+        """(1 + resamples, L, V, R): the score, then its replicates."""
+        metric = METRICS[self.metrics[place]]
+        sums, divisors = (
+            np.concatenate([values.sum(0, keepdims=True), *([self.bootstrap.sums(values)] if self.bootstrap else [])])
+            for values in (self.sums[model, place], self.divisors[metric.per])
+        )
+        # Leaving out cells that a forecast lacks could improve its score, and any value put there is made up.
+        usable = (divisors > 0) & (self.skip_missing | (self.missing[model] == 0))
+        return metric.close(sums / np.where(usable, divisors, np.nan))
+
+    def _table(self, model: int, metric: str, scores: Floats, bounds: tuple[float, float]) -> pd.DataFrame:
+        counts = self.divisors["start"].sum(0)
+        margin = np.where(counts >= FEWEST_STARTS, self.bootstrap.margin(scores[1:]) if self.bootstrap else 0, np.nan)
+        columns = {
+            "value": scores[0],
+            "low": (scores[0] - margin).clip(*bounds),
+            "high": (scores[0] + margin).clip(*bounds),
+            "starts": counts.astype(int),
+            "missing": self.missing[model].astype(int),
+        }
+        table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, self.index).reset_index()
+        table = table.assign(model=self.models[model], metric=metric)[(counts + self.missing.sum(0)).ravel() > 0]
+        return table[["model", "region", "variable", "lead_hours", "metric", *columns]]
+
+    def tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The scores; and the first model's scores minus each other's, on the same starts. Both with 95% intervals."""
+        scores, differences = [], []
+        for place, name in enumerate(self.metrics):
+            first = self._scores(0, place)
+            for model in range(len(self.models)):
+                own = self._scores(model, place) if model else first
+                scores.append(self._table(model, name, own, METRICS[name].bounds))
+                differences.append(self._table(model, name, first - own, (-np.inf, np.inf)))
+        paired = pd.concat(differences, ignore_index=True).rename(columns={"model": "against", "value": "difference"})
+        paired = paired[paired["against"] != self.models[0]].drop(columns="missing").reset_index(drop=True)
+        return pd.concat(scores, ignore_index=True), paired

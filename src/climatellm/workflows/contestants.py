@@ -1,0 +1,147 @@
+"""Models and forecast files, made alike so that they can be scored together."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, Union, cast
+
+import numpy as np
+import xarray as xr
+
+from climatellm.core.errors import UserError, listing
+from climatellm.core.grid import Floats, Grid
+from climatellm.core.output import PathLike
+from climatellm.core.periods import (
+    DurationLike,
+    Durations,
+    Period,
+    Times,
+    format_duration,
+    parse_duration,
+    with_history,
+)
+from climatellm.data.field import SEEN_ATTRIBUTE, Points
+from climatellm.data.inventory import Inventory
+from climatellm.data.regrid import regridder
+from climatellm.data.selection import Reading
+from climatellm.data.series import Series
+from climatellm.data.sources import is_store
+from climatellm.data.stacks import ForecastFile
+
+if TYPE_CHECKING:
+    from climatellm.forecasting.forecaster import Forecaster
+    from climatellm.forecasting.hardware import Precision
+    from climatellm.networks.saed.gates import Gates
+
+Entry: TypeAlias = Union["Forecaster", PathLike, xr.Dataset]
+"""A model, its folder, a forecast file, or a forecast in memory."""
+
+
+class Contestant(ABC):
+    origin: str
+    variables: Sequence[str]
+    seen: list[Period]
+    """The periods that it was trained or validated on, as far as it says."""
+
+    @abstractmethod
+    def grid(self, name: str) -> Grid: ...
+
+    @abstractmethod
+    def attributes(self, name: str) -> dict[str, str]: ...
+
+    @abstractmethod
+    def leads(self, longest: DurationLike | None) -> Durations: ...
+
+    @abstractmethod
+    def possible_starts(self, inventory: Inventory) -> Times:
+        """Ascending, and as far as can be told without reading values."""
+
+    @abstractmethod
+    def prepare(self, starts: Times, leads: Durations, names: Sequence[str], grid: Grid) -> Times:
+        """Get ready to `read` these, and return the starts that it can give."""
+
+    @abstractmethod
+    def read(self, starts: Times) -> Floats:
+        """(starts, L, V, H, W)"""
+
+
+class FileContestant(Contestant):
+    def __init__(self, source: PathLike | xr.Dataset, reading: Reading) -> None:
+        self.file = ForecastFile.open(source, reading)
+        self.origin, self.variables = self.file.stack.origin, list(self.file.stack.meanings)
+        self.seen = [Period.parse(text) for text in self.file.attributes.get(SEEN_ATTRIBUTE, "").split()]
+
+    def grid(self, name: str) -> Grid:
+        return self.file.stack.grid(name)
+
+    def attributes(self, name: str) -> dict[str, str]:
+        return self.file.stack.attributes(name)
+
+    def leads(self, longest: DurationLike | None) -> Durations:
+        leads = np.sort(self.file.leads[self.file.leads >= np.timedelta64(0, "s")])
+        if not len(kept := leads if longest is None else leads[leads <= parse_duration(longest)]):
+            raise UserError(
+                f"{self.origin} has no lead up to {longest}. It has {listing(map(format_duration, leads), 8)}."
+            )
+        return kept
+
+    def possible_starts(self, inventory: Inventory) -> Times:
+        return np.sort(self.file.starts)
+
+    def prepare(self, starts: Times, leads: Durations, names: Sequence[str], grid: Grid) -> Times:
+        self._leads, self._regridders = leads, self.file.stack.regridders(names, grid)
+        return starts
+
+    def read(self, starts: Times) -> Floats:
+        parts = [self.file.read(name, starts, self._leads, regrid) for name, regrid in self._regridders.items()]
+        return parts[0][:, :, None] if len(parts) == 1 else np.stack(parts, 2)
+
+
+class ModelContestant(Contestant):
+    def __init__(self, model: "Forecaster", origin: str, undamped: bool) -> None:
+        self.model, self.origin, self.undamped = model, origin, undamped
+        self.variables, self.seen = model.schema.outputs, model.record.seen_periods
+
+    def grid(self, name: str) -> Grid:
+        return self.model.schema.grid
+
+    def attributes(self, name: str) -> dict[str, str]:
+        return self.model.schema.attributes[name]
+
+    def leads(self, longest: DurationLike | None) -> Durations:
+        return self.model.leads(longest)
+
+    def possible_starts(self, inventory: Inventory) -> Times:
+        self._archive = self.model.open(inventory)
+        return with_history(self._archive.common_times, self._archive.common_times, self.model.history)
+
+    def prepare(self, starts: Times, leads: Durations, names: Sequence[str], grid: Grid) -> Times:
+        self._leads, self._places = leads, [self.model.schema.outputs.index(name) for name in names]
+        self._regrid = regridder(Points.of(self.model.schema.grid), grid)
+        self._series = Series.read(self._archive, np.unique(starts[:, None] + self.model.history))
+        return with_history(self._series.times, starts, self.model.history)
+
+    def read(self, starts: Times) -> Floats:
+        parts = np.array_split(starts, -(-len(starts) // self.model.chunk(len(self._leads))))
+        fields = (self.model.predict(self._series, part, self._leads, self.undamped) for part in parts)
+        return np.concatenate([self._regrid.whole(part[:, :, self._places]) for part in fields])
+
+    def gates(self) -> "Gates | None":
+        from climatellm.networks.saed.gates import Gates
+
+        return gates if (gates := Gates(self.model.network)).blocks else None
+
+
+def enter(entry: Entry, reading: Reading, undamped: bool, device: str, precision: str) -> Contestant:
+    """Scoring files needs no torch, so that is imported only for a model."""
+    if isinstance(entry, xr.Dataset):
+        return FileContestant(entry, reading)
+    if isinstance(entry, str | os.PathLike) and (not (path := Path(entry).expanduser()).is_dir() or is_store(path)):
+        return FileContestant(entry, reading)
+    from climatellm.forecasting.forecaster import Forecaster
+    from climatellm.forecasting.storage import load
+
+    if isinstance(entry, Forecaster):
+        return ModelContestant(entry, "the model", undamped)
+    return ModelContestant(load(entry, device=device, precision=cast("Precision", precision)), str(entry), undamped)

@@ -1,0 +1,39 @@
+"""The whole job on simulated weather, with no data, account or network."""
+
+from climatellm.core.output import Output, PathLike
+from climatellm.core.progress import log
+from climatellm.data.atmosphere import simulate
+from climatellm.forecasting.hardware import Hardware
+from climatellm.forecasting.storage import save
+from climatellm.reporting.evaluation import FILES, Evaluation
+from climatellm.workflows.config import combine
+from climatellm.workflows.evaluate import evaluate
+from climatellm.workflows.forecast import forecast
+from climatellm.workflows.train import run
+
+_DATA, _MODEL, _FORECAST = "weather.nc", "model", "forecast.nc"
+
+
+def demo(
+    out: PathLike = "climatellm-demo",
+    *,
+    minutes: float = 1.5,
+    days: int = 400,
+    seed: int = 0,
+    device: str = "auto",
+    overwrite: bool = False,
+) -> Evaluation:
+    """Simulate, train, forecast and evaluate. `out` gets the weather, the model, a forecast and `report.html`."""
+    settings = combine(None, {"minutes": minutes, "seed": seed, "device": device})
+    Hardware.choose(device)
+    output = Output.claim(out, overwrite, (_DATA, _MODEL, _FORECAST, *FILES))
+    log.info(f"Simulating {days} days of a two-layer atmosphere. This weather is made up.")
+    weather = simulate(days, seed)
+    model = run(weather, settings)
+    evaluation = evaluate(model, weather)
+    with output.staged() as folder:
+        evaluation.write(Output(folder))
+        weather.to_netcdf(folder / _DATA)
+        save(model, folder / _MODEL)
+        forecast(model, weather, folder / _FORECAST, start=evaluation.setting.starts[0])
+    return evaluation

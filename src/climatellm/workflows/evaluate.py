@@ -1,0 +1,135 @@
+"""From forecasts and the truth to scores."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from climatellm.core.errors import UserError, listing
+from climatellm.core.output import Output, PathLike
+from climatellm.core.periods import Period
+from climatellm.core.progress import log
+from climatellm.core.region import Region
+from climatellm.core.resources import require_memory
+from climatellm.data.inventory import Inventory
+from climatellm.data.selection import Names, Reading, Text
+from climatellm.data.sources import Data, files_in
+from climatellm.reporting.evaluation import FILES, Evaluation, Setting, telling_leads
+from climatellm.verification.diagnostics import Diagnostics
+from climatellm.verification.metrics import METRICS
+from climatellm.verification.scorer import Scorer
+from climatellm.workflows import normals, protocol
+from climatellm.workflows.contestants import Entry, ModelContestant, enter
+from climatellm.workflows.scoring import Observed
+
+
+class _Options(Reading):
+    period: Text = None
+    every: Any = None
+    lead: Any = None
+    region: str | list[str] | tuple[str, ...] = ()
+    variables: Names = ()
+    metrics: Names = ()
+    climatology: Any = None
+    allow_seen: bool = False
+    skip_missing: bool = False
+    undamped: bool = False
+    seed: int = Field(0, ge=0)
+    device: str = "auto"
+    precision: str = "auto"
+    overwrite: bool = False
+
+
+def evaluate(
+    forecast: Entry,
+    data: Data,
+    out: PathLike | None = None,
+    *,
+    against: Entry | Sequence[Entry] | Mapping[str, Entry] = (),
+    **options: Any,
+) -> Evaluation:
+    """Score a model, or anyone's forecast, against DATA. With `out`, write the tables and the report to that folder.
+
+    `against` gives other models or forecasts to compare with, as a list or by name. `options` are those of the command:
+    `period`, `every`, `lead`, `region`, `variables`, `metrics`, `climatology`, `allow_seen`, `skip_missing`, `undamped`,
+    `rename`, `select`, `memory`, `seed`, `device`, `precision` and `overwrite`.
+    """
+    chosen = _Options.parse(options)
+    if unknown := [name for name in chosen.metrics if name not in METRICS]:
+        raise UserError(f"There is no metric {unknown[0]}. Choose from {listing(METRICS)}.")
+    period = None if chosen.period is None else Period.parse(chosen.period)
+    areas = [chosen.region] if isinstance(chosen.region, str) else chosen.region or ["all"]
+    regions = [Region("all", -90, 90, 0, 360) if text == "all" else Region.parse(text) for text in areas]
+    entries = protocol.named(forecast, against)
+    inputs = [Path(e).expanduser() for e in (*entries.values(), chosen.climatology) if isinstance(e, str | os.PathLike)]
+    output = None if out is None else Output.claim(out, chosen.overwrite, FILES, [*inputs, *files_in(data)])
+
+    contestants = [enter(entry, chosen, chosen.undamped, chosen.device, chosen.precision) for entry in entries.values()]
+    inventory = Inventory(data, chosen, protocol.offered(contestants))
+    names = protocol.common_variables(contestants, inventory, chosen.variables)
+    grid = protocol.common_grid(contestants, inventory, names, regions)
+    masks = {region.name: region.mask(grid) for region in regions}
+    truth = protocol.open_truth(contestants, inventory, names, grid)
+    leads = protocol.common_leads(contestants, chosen.lead)
+    starts, asked = protocol.common_starts(contestants, inventory, truth, leads, period, chosen.every)
+    protocol.seen_times(contestants, starts, leads, chosen.allow_seen)
+    start_bytes = 4 * len(leads) * len(names) * grid.cells
+    require_memory(
+        start_bytes * (12 + len(contestants)), "Scoring one start", "Choose fewer --variables or a shorter --lead."
+    )
+    valid = np.intersect1d(starts[:, None] + leads, truth.times)
+    normal = normals.choose(chosen.climatology, contestants, truth, starts, valid, chosen)
+
+    for contestant in contestants:
+        if not len(starts := contestant.prepare(starts, leads, names, grid)):
+            raise UserError(f"Every start lacks values that {contestant.origin} needs. Give data without those gaps.")
+    observed = Observed.read(truth, normal, starts, leads)
+    starts = observed.starts
+    if asked > len(starts):
+        log.warning(f"Skipped {asked - len(starts)} of {asked} starts, for which a forecast or the truth is lacking.")
+
+    metrics = [name for name in chosen.metrics or METRICS if normal or not METRICS[name].reference]
+    metrics = list(dict.fromkeys(["rmse", *metrics]))
+    scorer = Scorer(
+        [*entries, *observed.baselines],
+        metrics,
+        names,
+        leads,
+        grid,
+        masks,
+        len(starts),
+        chosen.skip_missing,
+        chosen.seed,
+    )
+    diagnostics = None if chosen.metrics else Diagnostics(grid, len(telling_leads(leads)), len(names))
+    seen = protocol.seen_times(contestants, starts, leads, chosen.allow_seen)
+    first = contestants[0]
+    gates = first.gates() if isinstance(first, ModelContestant) and diagnostics else None
+    with gates.recording() if gates else nullcontext():
+        observed.score(contestants, seen & (not chosen.allow_seen), scorer, diagnostics)
+
+    setting = Setting(
+        origins={name: contestant.origin for name, contestant in zip(entries, contestants, strict=True)},
+        truth=truth.source,
+        files=[str(path) for path in files_in(data)],
+        attributes={name: truth.attributes(name) for name in names},
+        grid=grid,
+        regions=masks,
+        starts=starts,
+        skipped=asked - len(starts),
+        leads=leads,
+        climatology=normal.description if normal else "",
+        seen=bool(seen.any()) and chosen.allow_seen,
+        skip_missing=chosen.skip_missing,
+        undamped=chosen.undamped,
+        block=scorer.block,
+    )
+    record = first.model.record if isinstance(first, ModelContestant) else None
+    evaluation = Evaluation.of(scorer, setting, diagnostics, record, gates.means.numpy() if gates else None)
+    if output:
+        evaluation.write(output)
+    return evaluation

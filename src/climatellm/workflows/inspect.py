@@ -1,0 +1,195 @@
+"""What data holds and how to train on it, or what a model needs and how it was trained."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from climatellm.core.errors import UserError, listing
+from climatellm.core.periods import Period, Times, format_duration, format_time
+from climatellm.core.progress import progress
+from climatellm.data.archive import Archive
+from climatellm.data.inventory import MONTH, Inventory
+from climatellm.data.meaning import PERIOD_ATTRIBUTE
+from climatellm.data.selection import Selection
+from climatellm.data.sources import Data, as_sources
+from climatellm.forecasting.record import is_model
+
+if TYPE_CHECKING:
+    from climatellm.forecasting.forecaster import Forecaster
+
+_SCANNED_BYTES = 500_000_000
+_LAPTOP_CELLS = 10_000
+_GRIDS = (0.25, 0.5, 1, 1.5, 2.5, 5.625)
+_FEWEST_TIMES = 40
+
+
+@dataclass(frozen=True, repr=False)
+class Description:
+    """Prints as the command does."""
+
+    facts: dict[str, str]
+    variables: pd.DataFrame
+    advice: str
+
+    def __repr__(self) -> str:
+        facts = (f"{name + ':':<14}{fact}" for name, fact in self.facts.items() if fact)
+        columns = [[str(name), *map(str, values)] for name, values in self.variables.reset_index().items()]
+        rows = zip(*([cell.ljust(max(map(len, column))) for cell in column] for column in columns), strict=True)
+        table = ["  ".join(row).rstrip() for row in rows] if len(self.variables) else []
+        return "\n".join([*facts, "", *table, "", self.advice]).strip()
+
+
+def _gaps(times: Times, span: Times, step: np.timedelta64 | None) -> str:
+    """The times at the step, within the span, that are not among `times`."""
+    if step is None or not len(times):
+        return "none" if len(times) else "all"
+    if step >= MONTH:
+        times, span, step = times.astype("M8[M]"), span.astype("M8[M]"), np.timedelta64(1, "M")
+    bounded = np.r_[span[0] - step, times, span[-1] + step]
+    lacking = (np.diff(bounded) // step - 1).clip(min=0)
+    return f"{lacking.sum()}, from {format_time(bounded[:-1][lacking > 0][0] + step)}" if lacking.any() else "none"
+
+
+def _scan(archive: Archive, remote: bool) -> tuple[pd.DataFrame, str]:
+    """A row for each variable, and how much was looked at."""
+    tracks = archive.tracks.values()
+    size = len(archive.times) * sum(4 * track.meanings[0].field.points.size for track in tracks)
+    blocks = [] if remote else list(archive.blocks(archive.times))[:: -(-size // _SCANNED_BYTES)]
+    holes, ranges, read = [], [], []
+    with progress("Reading") as report:
+        for block in blocks:
+            frames = archive.read(archive.times[block])
+            holes.append(np.isnan(frames).mean((2, 3)))
+            ranges += [np.fmin.reduce(frames, (0, 2, 3)), np.fmax.reduce(frames, (0, 2, 3))]
+            read.append(archive.times[block])
+            report(len(read) / len(blocks), "")
+    rows = {}
+    for place, name in enumerate(archive.variables):
+        attributes, times, first = archive.attributes(name), archive.listed[name], archive.tracks[name].meanings[0]
+        period = f", over {attributes[PERIOD_ATTRIBUTE]}" if PERIOD_ATTRIBUTE in attributes else ""
+        stated = f" ({first.stated_unit or 'no unit'})" if first.conversion != (1, 0) else ""
+        row = {
+            "meaning": attributes["long_name"] + period,
+            "units": attributes["units"],
+            "in files": first.field.label + stated,
+        }
+        if blocks:
+            missing, extremes = np.concatenate(holes)[:, place], np.array(ranges)[:, place]
+            times = np.setdiff1d(times, np.concatenate(read)[missing == 1])
+            share = missing[missing < 1].mean() if (missing < 1).any() else 1
+            row |= {
+                "range": f"{np.fmin.reduce(extremes):.6g} to {np.fmax.reduce(extremes):.6g}",
+                "missing": f"{100 * share:.3g}%",
+            }
+        rows[name] = row | {"times": str(len(times)), "gaps": _gaps(times, archive.times, archive.step)}
+    count = sum(map(len, read))
+    looked = f"{count} of {len(archive.times)} times were read for their values" if count < len(archive.times) else ""
+    return pd.DataFrame.from_dict(rows, "index").rename_axis("variable"), looked
+
+
+def _train_command(data: Data, inventory: Inventory, archive: Archive, table: pd.DataFrame, left_out: bool) -> str:
+    """The command that fits: the variables that have most of the times, on a grid that suits a laptop."""
+    counts, selection = table["times"].astype(int), inventory.selection
+    names = list(table.index[counts >= counts.max() / 2])
+    try:
+        step = inventory.training_step(names)
+    except UserError as fault:
+        return f"This data cannot be trained on. {fault}"
+    if (count := int(counts[names].min() * ((archive.step or step) / step))) < _FEWEST_TIMES:
+        return f"This is too short to train on: it has {count} times at a step of {format_duration(step)}, and needs at least {_FEWEST_TIMES}."
+    words = [str(source) if isinstance(source, str | os.PathLike) else "DATA" for source in as_sources(data)]
+    if selection.variables or left_out or len(names) < len(table):
+        words += ["--variables", ",".join(names)]
+    area = archive.grid.cells * np.prod(archive.grid.spacing)
+    coarser = (
+        next(grid for grid in _GRIDS if area / grid**2 <= _LAPTOP_CELLS) if archive.grid.cells > _LAPTOP_CELLS else None
+    )
+    options = {"--grid": selection.grid or coarser, "--region": selection.region, "--step": selection.step}
+    words += [word for option, value in options.items() if value for word in (option, str(value))]
+    for option, pairs in (("--rename", selection.rename), ("--select", selection.select)):
+        words += [word for pair in pairs.items() for word in (option, "=".join(pair))]
+    if inventory.remote:
+        words += ["--train", "2006/2015", "--val", "2016"]
+    return f"To train:\n  climatellm train {shlex.join(words)} --out model"
+
+
+def _usable(inventory: Inventory) -> Iterator[tuple[str, UserError | None]]:
+    for name in inventory.varying:
+        try:
+            inventory.names([name])
+            yield name, None
+        except UserError as fault:
+            yield name, fault
+
+
+def _describe_data(data: Data, selection: Selection) -> Description:
+    inventory = Inventory(data, selection)
+    if inventory.maps and not inventory.varying:
+        advice = "These are static maps. Give them beside files of weather, and the model uses them."
+        return Description({"Static maps": listing(inventory.maps)}, pd.DataFrame(), advice)
+    faults = {} if selection.variables or inventory.remote else dict(_usable(inventory))
+    archive = inventory.open([name for name, fault in faults.items() if not fault])
+    table, looked = _scan(archive, inventory.remote)
+    step = archive.step
+    facts = {
+        "Source": archive.source,
+        "Grid": str(archive.grid),
+        "Period": f"{Period.spanning(archive.times)} UTC, {len(archive.times)} time{'s' * (len(archive.times) > 1)}",
+        "Step": "" if step is None else "monthly" if step >= MONTH else format_duration(step),
+        "Static maps": listing(archive.maps),
+        "Sampled": looked,
+        "Also there": listing((name for name in inventory.varying if name not in archive.variables), 400)
+        * inventory.remote,
+    }
+    problems = [str(fault) for fault in faults.values() if fault]
+    return Description(
+        facts, table, "\n".join([*problems, _train_command(data, inventory, archive, table, bool(problems))])
+    )
+
+
+def _describe_model(model: "Forecaster", path: str) -> Description:
+    schema, record, outcome = model.schema, model.record, model.record.outcome
+    weights = sum(tensor.numel() for tensor in model.network.state_dict().values())
+    hours = listing(f"{str(np.datetime64(0, 'm') + hour)[11:16]}" for hour in model.statistics.climatology.hours)
+    facts = {
+        "Network": f"{record.config['preset']}, {weights:,} weights",
+        "Needs": f"{model.network.history} frames of its inputs, {format_duration(schema.step)} apart, at {hours} UTC",
+        "Grid": str(schema.grid),
+        "Static maps": f"{listing(schema.maps)} (kept in the model)" * bool(schema.maps),
+        "Data": listing(record.config["data"], 4) * bool(record.config["data"]),
+        "Source": record.source,
+        "Trained on": record.seen[0],
+        "Validated on": record.seen[1],
+        "Training": f"{outcome.steps} steps in {outcome.seconds:.0f} s ({outcome.ending})",
+        "Validation": f"error {outcome.best.error:.4f}, against persistence's {outcome.persistence:.4f}",
+        "Made with": listing(f"{name} {version}" for name, version in record.config["made_with"].items()),
+    }
+    rows = {
+        name: {
+            "meaning": attributes["long_name"]
+            + (f", over {attributes[PERIOD_ATTRIBUTE]}" if PERIOD_ATTRIBUTE in attributes else ""),
+            "units": attributes["units"],
+            "role": " and ".join(
+                role for role, names in (("input", schema.inputs), ("output", schema.outputs)) if name in names
+            ),
+        }
+        for name, attributes in schema.attributes.items()
+    }
+    advice = f"To forecast:\n  climatellm forecast {shlex.quote(path)} DATA --out forecast.nc"
+    return Description(facts, pd.DataFrame.from_dict(rows, "index").rename_axis("variable"), advice)
+
+
+def inspect(data: Data, **selection: Any) -> Description:
+    """Describe DATA, or a model folder. `selection` is as for `open_data`."""
+    first, *others = as_sources(data)
+    if isinstance(first, str | os.PathLike) and not others and is_model(Path(first).expanduser()):
+        from climatellm.forecasting.storage import load
+
+        return _describe_model(load(first, device="cpu"), str(first))
+    return _describe_data(data, Selection.parse(selection))

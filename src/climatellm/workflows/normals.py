@@ -1,0 +1,89 @@
+"""The climatology that scores are measured against. It never comes from the scored period."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from climatellm.core.errors import UserError
+from climatellm.core.grid import Floats
+from climatellm.core.periods import Period, Times, time_of_day
+from climatellm.core.progress import log
+from climatellm.data.archive import Archive
+from climatellm.data.field import Points
+from climatellm.data.inventory import Inventory
+from climatellm.data.regrid import regridder
+from climatellm.data.selection import Reading
+from climatellm.data.stacks import ClimatologyFile, open_stacked
+from climatellm.verification.climatology import Climatology
+from climatellm.workflows.contestants import Contestant, ModelContestant
+
+
+@dataclass(frozen=True)
+class Normals:
+    at: Callable[[Times], Floats]
+    mean_map: Floats
+    """(V, H, W): the mean over the day and the year."""
+    description: str
+
+
+def _described(climatology: Climatology, source: str) -> Normals:
+    form = (
+        "a mean and three annual harmonics" if climatology.seasonal else "the mean (no seasons: under a year of data)"
+    )
+    return Normals(
+        climatology.at, climatology.coefficients[:, 0].mean(0), f"{form} for each hour of the day, from {source}"
+    )
+
+
+def _of_model(contestant: ModelContestant, truth: Archive) -> Normals:
+    model = contestant.model
+    own = model.statistics.select([model.schema.variables.index(name) for name in truth.variables]).climatology
+    coefficients = regridder(Points.of(model.schema.grid), truth.grid).whole(own.coefficients)
+    return _described(Climatology(own.hours, coefficients), f"the model's training period, {model.record.seen[0]}")
+
+
+def _fitted(archive: Archive, times: Times, valid: Times, source: str) -> Normals:
+    times = times[np.isin(time_of_day(times), time_of_day(valid))]
+    if not len(times) or (span := Period.spanning(times)).holds(valid).any():
+        fault = "overlaps the scored times" if len(times) else "has none of the scored times of day"
+        raise UserError(f"The climatology from {source} {fault} ({Period.spanning(valid)}). Take it from other times.")
+    archive.fetch(times)
+    climatology = Climatology.fit(
+        times, ((times[block], archive.read(times[block])) for block in archive.blocks(times))
+    )
+    climatology.design(valid)
+    return _described(climatology, f"{source}, {span}")
+
+
+def _of_file(source: str | Path | xr.Dataset, truth: Archive, valid: Times, reading: Reading) -> Normals:
+    data, origin = open_stacked(source)
+    if set(ClimatologyFile.SEASONS) & set(data.dims):
+        table = ClimatologyFile(data, origin, reading, truth.variables, truth.grid)
+        return Normals(table.at, table.mean_map(), f"the normals in {origin}")
+    inventory = Inventory(source, reading, {*reading.rename, *reading.select})
+    archive = inventory.open(truth.variables, truth.grid, truth.step if truth.accumulations else None, maps=False)
+    return _fitted(archive, archive.times, valid, origin)
+
+
+def choose(
+    given: object, contestants: Sequence[Contestant], truth: Archive, starts: Times, valid: Times, reading: Reading
+) -> Normals | None:
+    """`valid` are the ascending times that are scored. None where there is nothing to make a climatology from."""
+    if isinstance(given, xr.Dataset | Path) or (given is not None and Path(str(given)).expanduser().exists()):
+        return _of_file(given if isinstance(given, xr.Dataset) else str(given), truth, valid, reading)
+    if given is not None:
+        if not str(given)[:1].isdigit():
+            raise UserError(f"--climatology {given} is neither a file nor a period such as 1991/2020. Check the name.")
+        return _fitted(truth, Period.parse(given).require_in(truth.times, "--climatology"), valid, "the data")
+    if isinstance(contestants[0], ModelContestant):
+        return _of_model(contestants[0], truth)
+    before = truth.times[truth.times < starts[0]]
+    if np.isin(time_of_day(valid), time_of_day(before)).all():
+        return _fitted(truth, before, valid, "the data before the first start")
+    log.warning(
+        "There is no climatology, and so no ACC: the data has too little before the first start. Give --climatology."
+    )
+    return None

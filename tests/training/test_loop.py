@@ -1,0 +1,215 @@
+import signal
+
+import numpy as np
+import pytest
+import torch
+from einops import rearrange
+from weather import GLOBE, HOUR, TINY, score, times, waves
+
+from climatellm import UserError, evaluate, load, train
+from climatellm.core.periods import Period
+from climatellm.data.series import Series
+from climatellm.forecasting.record import Check
+from climatellm.forecasting.schema import Schema
+from climatellm.networks import Network, Prediction, register
+from climatellm.training.budget import Budget
+from climatellm.training.losses import total_loss
+from climatellm.training.optimiser import orthogonalise
+from climatellm.training.windows import Windows
+
+QUICK = {"steps": 12, "network": TINY}
+
+
+class Pointwise(Network):
+    """A user's own network, with a hook for what tests want to happen in a training step."""
+
+    on_step = staticmethod(lambda step, fields: fields)
+
+    def __init__(self, signature, settings):
+        super().__init__(signature, settings)
+        self.layer = torch.nn.Conv2d(signature.channels(self.history), len(signature.outputs), 3, padding=1)
+        torch.nn.init.zeros_(self.layer.weight)
+        self.steps = 0
+
+    def forward(self, inputs):
+        fields = self.advance(inputs, self.layer(rearrange(inputs.stacked(), "b h w c -> b c h w")))
+        self.steps += self.training
+        return Prediction(self.on_step(self.steps, fields) if self.training else fields)
+
+
+def own(name, **members):
+    register(name, type(name, (Pointwise,), members))
+    return name
+
+
+def same(one, other):
+    weights = (model.network.state_dict().values() for model in (one, other))
+    return all(map(torch.equal, *weights)) and np.array_equal(one.damping.factors, other.damping.factors)
+
+
+@pytest.mark.parametrize(
+    ("preset", "network"), [("default", TINY), ("resnet", TINY), ("paper", {"width": 8, "depth": 1}), ("linear", {})]
+)
+def test_every_preset_learns_to_beat_persistence_and_climatology(preset, network):
+    data = waves()
+    evaluation = evaluate(
+        train(data, preset=preset, steps=100, network=network, recipe={"batch": 8}), data, lead="12h", metrics="rmse"
+    )
+    assert (
+        score(evaluation) < 0.75 * np.minimum(score(evaluation, "persistence"), score(evaluation, "climatology"))
+    ).all()
+
+
+@pytest.mark.parametrize("periods", [{}, {"train": "2020-01-20/2020-02-10", "val": "2020-01-01/2020-01-08"}])
+def test_changing_the_test_periods_values_changes_no_trained_weight(periods):
+    data = waves()
+    first = train(data, **QUICK, **periods)
+    unseen = ~np.any([period.holds(data.time.values) for period in first.record.seen_periods], 0)
+    data.msl[unseen] += 3000
+    data.t2m[unseen, :3] = np.nan
+    second = train(data, **QUICK, **periods)
+    assert unseen.sum() >= 24
+    assert same(first, second)
+    assert np.array_equal(first.statistics.climatology.coefficients, second.statistics.climatology.coefficients)
+
+
+def test_statistics_come_from_the_training_period_alone():
+    data = waves()
+    first = train(data, **QUICK).statistics
+    data.msl[192:] += 3000
+    second = train(data, **QUICK).statistics
+    assert np.array_equal(first.climatology.coefficients, second.climatology.coefficients)
+    assert np.array_equal(first.scale, second.scale)
+    assert np.array_equal(first.change, second.change)
+
+
+def test_a_seed_repeats_bit_for_bit_and_leaves_the_users_generator_alone():
+    state = torch.get_rng_state()
+    first, again, other = (train(waves(), epochs=2, network=TINY, seed=seed) for seed in (1, 1, 2))
+    assert same(first, again)
+    assert not same(first, other)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_streaming_gives_the_same_weights_as_memory(said):
+    assert same(train(waves(), **QUICK), train(waves(), **QUICK, memory="200kB"))
+    assert said().count("Streaming") == 1
+
+
+def test_no_window_spans_a_gap_or_leaves_its_period():
+    when = np.delete(times(40), [10, 25])
+    values = ((when - when[0]) / (6 * HOUR)).astype("f4")[:, None, None, None] * np.ones((1, 1, *GLOBE.shape), "f4")
+    schema = Schema(("x",), ("x",), (), {}, GLOBE, 6 * HOUR)
+    windows = Windows(Series(when, values), Period.parse("2020-01-02/2020-01-08"), schema, 3, torch.device("cpu"))
+    batch = windows.batch(windows.starts, range(1, 5))
+    for row in torch.cat([batch.frames, batch.truth], 1)[:, :, 0, 0, 0].numpy():
+        known = row[~np.isnan(row)]
+        assert np.array_equal(known, row[0] + np.arange(len(known)))
+        assert len(known) >= 4
+        assert 4 <= known[0] < known[-1] < 32
+    assert len(windows.starts) == 3 + 11 + 3
+
+
+def test_empty_frames_do_not_count_toward_default_splits():
+    data = waves()
+    data.msl[200:] = np.nan
+    assert train(data, **QUICK).record.seen == train(data.isel(time=slice(200)), **QUICK).record.seen
+
+
+def test_masked_cells_stay_out_of_the_loss_and_stay_masked():
+    data = waves().rename(t2m="sst")
+    data.sst[:, :2] = np.nan
+    data.sst[100:, 5, 5] = np.nan
+    model = train(data, steps=40, network=TINY)
+    forecast = model.forecast(data, lead="24h")
+    assert (forecast.sst.isnull() == data.sst[-1].isnull()).all()
+    assert forecast.msl.notnull().all()
+    assert model.record.outcome.best.error < model.record.outcome.persistence
+    assert np.isfinite(evaluate(model, data, lead="12h").scores["value"]).all()
+
+
+def test_the_loss_is_equation_13_where_there_is_truth():
+    fields, truth = torch.randn(2, 3, 1, 1, *GLOBE.shape, dtype=torch.float64)
+    truth[..., :4] = torch.nan
+    cosine = torch.tensor(np.cos(np.radians(GLOBE.latitude)))[:, None]
+    expected = (cosine * (fields - truth)[..., 4:] ** 2).sum() / (3 * 12 * cosine.sum())
+    prediction = Prediction(fields[:, 0], lambda known: known.isfinite().double().mean())
+    torch.testing.assert_close(
+        total_loss([prediction], truth, torch.tensor(GLOBE.weights), torch.ones(1), False), expected + 1
+    )
+
+
+def test_muon_takes_singular_values_near_to_one():
+    for shape in ((2, 8, 30), (2, 30, 8)):
+        values = torch.linalg.svdvals(orthogonalise(torch.randn(shape, generator=torch.Generator().manual_seed(0))))
+        assert 0.6 < values.min() < values.max() < 1.25
+
+
+def test_a_loss_that_stops_being_finite_ends_with_the_last_good_weights(said, tmp_path):
+    preset = own("explodes", on_step=staticmethod(lambda step, fields: fields * (np.inf if step > 20 else 1)))
+    model = train(waves(), tmp_path / "m", preset=preset, steps=1000)
+    assert (model.record.outcome.ending, model.record.outcome.best.step) == ("diverged", 20)
+    assert "stopped being finite" in said()
+    assert load(tmp_path / "m").forecast(waves(), lead="12h").msl.notnull().all()
+
+
+def test_ctrl_c_keeps_the_best_model_so_far(tmp_path):
+    preset = own(
+        "pressed",
+        on_step=staticmethod(lambda step, fields: (step == 30 and signal.raise_signal(signal.SIGINT), fields)[1]),
+    )
+    train(waves(), tmp_path / "m", preset=preset, minutes=10)
+    outcome = load(tmp_path / "m").record.outcome
+    assert (outcome.ending, outcome.steps) == ("interrupted", 30)
+    assert outcome.best.error < outcome.persistence
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_the_schedule_fits_itself_to_the_clock_and_keeps_time_for_calibration(monkeypatch):
+    monkeypatch.setattr(Budget, "elapsed", 45.0)
+    assert Budget(seconds=100, reserve=10).spent(step=7) == 0.5
+    assert Budget(steps=28).spent(step=7) == 0.25
+
+
+def test_only_a_budget_in_time_ends_early_when_validation_worsens():
+    checks = [
+        Check(step=step, seconds=0, error=error) for step, error in ((0, 1), (100, 0.5), (150, 0.51), (225, 0.52))
+    ]
+    assert Budget(seconds=1000, steps_per_pass=20).ends_early(checks)
+    assert not Budget(seconds=1000, steps_per_pass=20).ends_early(checks[:3])
+    assert not Budget(seconds=1000, steps_per_pass=200).ends_early(checks)
+    assert not Budget(steps=1000, steps_per_pass=20).ends_early(checks)
+
+
+def test_targets_are_forecast_without_being_needed_as_input():
+    data = waves()
+    model = train(data, variables="msl", targets="t2m", steps=80, network=TINY, recipe={"batch": 8})
+    assert list(model.forecast(data[["msl"]])) == ["msl", "t2m"]
+    evaluation = evaluate(model, data, lead="6h", metrics="rmse")
+    assert score(evaluation, variable="t2m") < score(evaluation, "climatology", variable="t2m")
+
+
+def test_a_direct_network_with_noise_and_fewer_outputs_goes_through_the_same_loop():
+    leads = set()
+
+    def forward(self, inputs):
+        leads.update(inputs.lead.tolist())
+        assert inputs.noise.shape == (len(inputs.frames), 2, *GLOBE.shape)
+        return Pointwise.forward(self, inputs)
+
+    model = train(
+        waves(),
+        preset=own("direct", direct=True, noise=2, forward=forward),
+        targets="t2m",
+        steps=20,
+        recipe={"rollout": 3},
+    )
+    assert leads == {6, 12, 18}
+    assert (model.schema.inputs, list(model.forecast(waves()))) == (("t2m", "msl"), ["t2m"])
+    with pytest.raises(UserError, match="18h or less"):
+        model.forecast(waves(), lead="24h")
+
+
+def test_hourly_data_trains_at_six_hours_and_daily_data_at_a_day():
+    for hours, step in ((1, 6), (24, 24)):
+        assert train(waves(300, hours=hours), **QUICK).schema.step == step * HOUR
