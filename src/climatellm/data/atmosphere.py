@@ -17,10 +17,10 @@ GRID = Grid(16.25 + 2.5 * np.arange(24), 5.625 * np.arange(64))
 
 _LENGTH, _WIDTH, _RADIUS = 2.83e7, 6.67e6, 7e5  # metres: round 45°N, across the channel, and of deformation
 _CORIOLIS, _BETA = 1e-4, 1.6e-11
-_WESTERLIES = np.array([21.0, 3.0])[:, None, None]
+_WESTERLIES = np.array([29.0, 7.0])[:, None, None]
 _FRICTION, _COOLING, _MIXING = (1 / (days * 86400) for days in (3, 25, 0.25))
 _MODES = 14, 22
-_STEP, _SUBSTEPS, _SPIN_UP = 6 * HOUR, 10, 240
+_STEP, _SUBSTEPS, _SPIN_UP = 6 * HOUR, 16, 200
 
 
 class _Channel:
@@ -86,7 +86,7 @@ def simulate(days: int = 400, seed: int = 0) -> xr.Dataset:
         "z500": (5500 * GRAVITY + _CORIOLIS * (upper + lower) / 2, "m2 s-2"),
         "msl": (101300 + pressure, "Pa"),
         "t2m": (
-            281 + _CORIOLIS * (upper - lower) / 287 + (1 + 5 * land) * np.cos(latitude) * clear_sky * afternoon,
+            281 + _CORIOLIS * (upper - lower) / 400 + (1 + 5 * land) * np.cos(latitude) * clear_sky * afternoon,
             "K",
         ),
     }

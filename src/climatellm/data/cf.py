@@ -175,7 +175,8 @@ def scan(
     with reading(origin):
         data = data.rename({old: new for old, new in overrides.rename.items() if old in (*data.coords, *data.dims)})
         data = data.set_coords([name for name in data.data_vars if axes.is_axis(name) and data[name].dims != ()])
-    source = " ".join(str(data.attrs[key]) for key in ("title", "source", "institution") if key in data.attrs)
+    said = (str(data.attrs.get(key, "")).partition("\n")[0].strip(" .:") for key in ("title", "source", "institution"))
+    source = ". ".join(filter(None, said))
     for name, array in data.data_vars.items():
         if name in _NOT_WEATHER or array.dtype.kind not in "fiub" or re.search(r"_(bnds|bounds)$", str(name)):
             continue

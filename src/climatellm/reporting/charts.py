@@ -59,11 +59,12 @@ class Chart:
     def drawing(self, x: str, y: str) -> Iterator[Axes]:
         with matplotlib.rc_context(STYLE):
             figure = Figure((3.7, 2.5))
-            axes = figure.add_axes((0.19, 0.18, 0.78, 0.76), xlabel=x, ylabel=y)
+            axes = figure.add_axes((0.22, 0.18, 0.75, 0.74), xlabel=x, ylabel=y)
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(color="#e6e6e6")
             axes.set_axisbelow(True)
-            axes.yaxis.set_major_locator(MaxNLocator(5))
+            axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axes.ticklabel_format(axis="y", scilimits=(-3, 4), useOffset=False)
             yield axes
             figure.savefig(
                 picture := io.BytesIO(),
@@ -92,7 +93,7 @@ def by_lead(title: str, label: str, scores: pd.DataFrame, lines: Mapping[str, Li
 
 def error_split(title: str, unit: str, parts: Floats) -> Chart:
     """`parts` is (2, bands), of amplitude and of phase."""
-    bands = np.flatnonzero(parts.sum(0) > 0).tolist()
+    bands = np.flatnonzero(parts.sum(0) > 1e-3 * parts.sum()).tolist()
     with (chart := Chart(title)).drawing("Planetary wavenumber", f"Squared error ({unit})²") as axes:
         names = [band_name(band) for band in bands]
         axes.bar(names, parts[0, bands], color=FIRST.colour)

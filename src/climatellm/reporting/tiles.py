@@ -23,13 +23,12 @@ _SHADES = 63
 class Tile:
     title: str
     unit: str
-    colours: Colours
-    urls: list[str]
-    """One picture for each lead."""
+    pictures: list[tuple[str, Colours]]
+    """For each lead: its address, and its scale."""
 
     @property
     def gradient(self) -> str:
-        return ", ".join(map(to_hex, matplotlib.colormaps[self.colours.name](np.linspace(0, 1, 12))))
+        return ", ".join(map(to_hex, matplotlib.colormaps[self.pictures[0][1].name](np.linspace(0, 1, 12))))
 
 
 def _picture(values: Floats, colours: Colours, frame: Frame) -> str:
@@ -53,14 +52,15 @@ def tiles(diagnostics: Diagnostics, variable: int, display: Display, frame: Fram
         return
     forecast, truth = (display.values(fields[leads, variable]) for fields in diagnostics.example[1:])
     bias, rmse = (display.differences(fields[leads, variable]) for fields in diagnostics.maps)
-    shared = Colours.for_fields(truth)
-    for title, fields, colours in (
+    shared = [Colours.for_fields(truth)] * len(truth)
+    for title, fields, scales in (
         ("One forecast", forecast, shared),
         ("The truth", truth, shared),
-        ("Bias of all forecasts", bias, Colours.for_differences(bias)),
-        ("RMSE of all forecasts", rmse, Colours.for_errors(rmse)),
+        ("Bias of all forecasts", bias, map(Colours.for_differences, bias)),
+        ("RMSE of all forecasts", rmse, map(Colours.for_errors, rmse)),
     ):
-        yield Tile(title, display.unit, colours, [_picture(field, colours, frame) for field in fields])
+        pairs = zip(fields, scales, strict=True)
+        yield Tile(title, display.unit, [(_picture(field, colours, frame), colours) for field, colours in pairs])
 
 
 def coast_path(frame: Frame) -> str:

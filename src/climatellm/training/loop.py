@@ -125,7 +125,7 @@ def fit(
             spent = min(budget.spent(step), 0.999)
             if budget.check_is_due(step, spent):
                 status = validate()
-                if budget.ends_early(best.checks):
+                if spent < recipe.rollout_from and budget.ends_early(best.checks):
                     ending = "record exhausted"
                     break
             report(spent, status)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from climatellm.networks.contract import Prediction
 
-_ERROR_FLOOR = 0.02
+_ERROR_FLOOR = 0.005
 """In squared typical changes. It keeps a variable that is forecast almost perfectly from taking all the weight."""
 
 
