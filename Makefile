@@ -24,5 +24,5 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[grib,cluster,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[adapt,grib,cluster,dev]"
 	touch $@

@@ -20,7 +20,11 @@ def fields(times, latitude, longitude, seed=0):
     for name, unit, mean, size, number in (("t2m", "K", 280, 16, 3), ("msl", "Pa", 101300, 2048, 5)):
         values = np.cos(y) * np.cos(number * x + 4 * y - (hours / 20 % (2 * np.pi)).astype("f4"))
         values += 0.03 * random.standard_normal(values.shape, "f4")
-        variables[name] = (("time", "latitude", "longitude"), mean + size * (values * 4096).round() / 4096, {"units": unit})
+        variables[name] = (
+            ("time", "latitude", "longitude"),
+            mean + size * (values * 4096).round() / 4096,
+            {"units": unit},
+        )
     return xr.Dataset(variables, {"time": times, "latitude": latitude, "longitude": longitude})
 
 

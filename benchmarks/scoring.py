@@ -50,9 +50,14 @@ def main():
         for years in (1, 10):
             truth = fields(six_hourly("2009-12", f"{2010 + years}-01-08"), *Grid.regular(5.625).coords.values())
             truth.to_netcdf(path := Path(scratch, f"truth-{years}.nc"))
-            paths[years] = write_forecast(truth, six_hourly("2010", str(2010 + years))[::2], path.with_name(f"f{years}.nc")), path
+            paths[years] = (
+                write_forecast(truth, six_hourly("2010", str(2010 + years))[::2], path.with_name(f"f{years}.nc")),
+                path,
+            )
 
-        scores = climatellm.evaluate(*paths[1], metrics="rmse").scores.query("model == 'forecast' and variable == 'msl'")
+        scores = climatellm.evaluate(*paths[1], metrics="rmse").scores.query(
+            "model == 'forecast' and variable == 'msl'"
+        )
         np.testing.assert_allclose(scores["value"], with_xskillscore(*paths[1], False)[0].msl, rtol=1e-5)
         ours, alike, alone, everything = best_seconds(
             lambda: climatellm.evaluate(*paths[1], metrics="rmse"),
@@ -64,9 +69,13 @@ def main():
         print(f"xskillscore, the same four without intervals: {alike:.2f} s; ours takes {ours / alike:.2f} of that")
         print(f"xskillscore, the forecast alone: {alone:.2f} s; ours takes {ours / alone:.2f} of that")
         print(f"evaluate, all metrics, diagnostics and the report: {everything:.2f} s")
-        runs = [measure(*COMMAND, "evaluate", *pair, "--out", f"{scratch}/out", "--overwrite") for pair in paths.values()]
+        runs = [
+            measure(*COMMAND, "evaluate", *pair, "--out", f"{scratch}/out", "--overwrite") for pair in paths.values()
+        ]
         (short, one), (long, ten) = runs
-        print(f"the command: 730 starts {short:.1f} s, {one:.0f} MB; 7,304 starts {long:.1f} s, {ten:.0f} MB, {ten / one - 1:+.0%}")
+        print(
+            f"the command: 730 starts {short:.1f} s, {one:.0f} MB; 7,304 starts {long:.1f} s, {ten:.0f} MB, {ten / one - 1:+.0%}"
+        )
 
 
 if __name__ == "__main__":

@@ -26,10 +26,18 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         grid, stores = Grid.regular(5.625), []
         for years in (4, 40):
-            parts = [fields(six_hourly(str(y), str(y + 1)), *grid.coords.values(), y) for y in range(1980, 1980 + years)]
+            parts = [
+                fields(six_hourly(str(y), str(y + 1)), *grid.coords.values(), y) for y in range(1980, 1980 + years)
+            ]
             stores.append(climatellm.prepare(parts, Path(scratch, f"{years}.zarr")))
-        (_, small), (streamed, large), (held, _) = train(stores[0], "80MB"), train(stores[1], "80MB"), train(stores[1], "4GB")
-        print(f"peak memory under --memory 80MB: 4 years {small:.0f} MB, 40 years {large:.0f} MB, {large / small - 1:+.0%}")
+        (_, small), (streamed, large), (held, _) = (
+            train(stores[0], "80MB"),
+            train(stores[1], "80MB"),
+            train(stores[1], "4GB"),
+        )
+        print(
+            f"peak memory under --memory 80MB: 4 years {small:.0f} MB, 40 years {large:.0f} MB, {large / small - 1:+.0%}"
+        )
         print(f"a step on 40 years: in memory {held:.1f} ms, streamed {streamed:.1f} ms, {streamed / held - 1:+.0%}")
 
 

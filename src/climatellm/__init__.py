@@ -11,8 +11,10 @@ __version__ = "0.1.0"
 _HOMES = {
     "Forecaster": "forecasting.forecaster",
     "UserError": "core.errors",
+    "adapt": "workflows.adapt",
     "demo": "workflows.demo",
     "evaluate": "workflows.evaluate",
+    "experiment": "experiments",
     "forecast": "workflows.forecast",
     "inspect": "workflows.inspect",
     "load": "forecasting.storage",
@@ -25,8 +27,10 @@ _HOMES = {
 __all__ = [
     "Forecaster",
     "UserError",
+    "adapt",
     "demo",
     "evaluate",
+    "experiment",
     "forecast",
     "inspect",
     "load",
@@ -40,8 +44,10 @@ __all__ = [
 if TYPE_CHECKING:
     from climatellm.core.errors import UserError
     from climatellm.data.dataset import open_data
+    from climatellm.experiments import experiment
     from climatellm.forecasting.forecaster import Forecaster
     from climatellm.forecasting.storage import load, save
+    from climatellm.workflows.adapt import adapt
     from climatellm.workflows.demo import demo
     from climatellm.workflows.evaluate import evaluate
     from climatellm.workflows.forecast import forecast

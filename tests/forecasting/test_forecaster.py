@@ -84,7 +84,7 @@ def test_damping_keeps_the_scales_that_verify_and_drops_those_that_do_not():
         torch.cos(k * longitude + 7 * torch.rand(400, 1, 1, 1, generator=random)).expand(-1, 1, 32, 64)
         for k in (1, 28, 28)
     )
-    damping = Damping.fit(bands.moments(large + small, large + other).numpy()[None])
+    damping = Damping.fit(bands.moments(large + small, large + other, torch.ones(32, 64)).numpy()[None])
     assert (bands.scale(large + small, damping.at(1)) - large).square().mean() < 0.01
 
 

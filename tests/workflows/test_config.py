@@ -5,7 +5,7 @@ import torch
 from weather import TINY
 
 from climatellm import UserError, __version__, train
-from climatellm.workflows.config import combine
+from climatellm.workflows.config import TrainSettings, combine
 
 
 def test_a_models_own_config_makes_the_same_model_from_anywhere(data_file, tmp_path, monkeypatch):
@@ -24,15 +24,15 @@ def test_flags_win_over_the_file(tmp_path):
     (path := tmp_path / "c.toml").write_text(
         'minutes = 9\nseed = 4\npreset = "paper"\n[network]\nwidth = 8\ndepth = 1\n'
     )
-    settings = combine(path, {"steps": 5, "seed": None, "network": {"depth": 3}})
+    settings = combine(path, {"steps": 5, "seed": None, "network": {"depth": 3}}, TrainSettings)
     assert (settings.minutes, settings.steps, settings.seed, settings.network) == (None, 5, 4, {"width": 8, "depth": 3})
-    assert combine(path, {"preset": "linear"}).network == {}
+    assert combine(path, {"preset": "linear"}, TrainSettings).network == {}
 
 
 def test_a_file_as_people_type_and_save_it(tmp_path):
     text = 'data = "my data/*.nc"\r\nvariables = "msl, t2m"\r\ntrain = 2020\r\nval = 2021-01-05\r\nregion = [35, 60, -10, 30]\r\n'
     (path := tmp_path / "c.toml").write_bytes(text.encode("utf-8-sig"))
-    settings = combine(path, {})
+    settings = combine(path, {}, TrainSettings)
     assert (settings.variables, settings.train, settings.val, settings.region) == (
         ("msl", "t2m"),
         "2020",

@@ -1,5 +1,6 @@
 """One function for each command. Its parameters are those of the Python function that it calls."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,17 @@ _INTERRUPTED = 130
 
 def _given(parameters: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in parameters.items() if value is not None and value is not False}
+
+
+def _fit(function: Callable[..., "climatellm.Forecaster"], flags: dict[str, Any]) -> None:
+    from climatellm.workflows.config import names_output
+
+    if "out" not in flags and not names_output(flags.get("config")):
+        raise climatellm.UserError("There is nowhere to put the model. Name a folder with --out.")
+    model = function(**flags)
+    print(f"Wrote {flags.get('out') or model.lineage[0].path}")
+    if model.record.outcome.ending == "interrupted":
+        raise typer.Exit(_INTERRUPTED)
 
 
 def _show_version(asked: bool) -> None:
@@ -53,6 +65,7 @@ def inspect(
     rename: o.Rename = None,
     select: o.Select = None,
     memory: o.Memory = None,
+    base: o.Base = None,
 ) -> None:
     """Say what data holds and how to train on it, or what a model needs and how it was trained."""
     print(climatellm.inspect(**_given(locals())))
@@ -82,14 +95,10 @@ def prepare(
 def train(
     data: o.OptionalData = None,
     out: Annotated[str | None, option("The model folder to write.", "MODEL")] = None,
-    config: Annotated[
-        str | None, option("A TOML file of settings, or a model whose own to take. Flags win.", "FILE")
-    ] = None,
-    preset: Annotated[str | None, option("default, paper, resnet, linear, or one that is installed.", "NAME")] = None,
+    config: o.Config = None,
+    preset: o.Preset = None,
     variables: o.Variables = None,
-    targets: Annotated[
-        list[str] | None, option("Variables to forecast but not feed back.", "NAMES", "Selection")
-    ] = None,
+    targets: o.Targets = None,
     grid: o.Grid = None,
     region: o.Region = None,
     step: Annotated[
@@ -97,11 +106,11 @@ def train(
     ] = None,
     rename: o.Rename = None,
     select: o.Select = None,
-    train: Annotated[str | None, option("The training period. Default: the first 80%.", "A/B", "Fitting")] = None,
-    val: Annotated[str | None, option("The validation period. Default: the next 10%.", "A/B", "Fitting")] = None,
-    minutes: Annotated[float | None, option("The budget by the clock. Default: 5.", "M", "Fitting")] = None,
-    steps: Annotated[int | None, option("A budget in steps, which is repeatable.", "N", "Fitting")] = None,
-    epochs: Annotated[int | None, option("A budget in passes, which is repeatable.", "N", "Fitting")] = None,
+    train: o.Train = None,
+    val: o.Val = None,
+    minutes: o.Minutes = None,
+    steps: o.Steps = None,
+    epochs: o.Epochs = None,
     seed: o.Seed = None,
     device: o.Device = None,
     precision: o.Precision = None,
@@ -109,17 +118,76 @@ def train(
     overwrite: o.Overwrite = False,
 ) -> None:
     """Train a forecast model. Ctrl-C keeps the best so far."""
-    flags = _given(locals())
-    from climatellm.workflows.config import combine
-    from climatellm.workflows.train import run
+    _fit(climatellm.train, _given(locals()))
 
-    settings = combine(flags.pop("config", None), flags)
-    if settings.out is None:
-        raise climatellm.UserError("There is nowhere to put the model. Name a folder with --out.")
-    model = run(None, settings)
-    print(f"Wrote {settings.out}")
-    if model.record.outcome.ending == "interrupted":
-        raise typer.Exit(_INTERRUPTED)
+
+@app.command()
+def adapt(
+    model: Annotated[str, argument("The model to adapt, which is never changed.", "MODEL")],
+    data: o.OptionalData = None,
+    out: Annotated[str | None, option("The adapter's folder.", "ADAPTER")] = None,
+    region: Annotated[str | None, option("Adapt to this box S,N,W,E, or name such as mena.", "AREA")] = None,
+    method: Annotated[str | None, option("lora (the default), glora, full or head.", "NAME")] = None,
+    rank: Annotated[int | None, option("Default: 16, or less to train under a tenth of the weights.", "R")] = None,
+    layers: Annotated[
+        list[str] | None, option("all (the default), attention, fc1, fc2, head, or a pattern.", "NAMES")
+    ] = None,
+    merge: Annotated[bool, option("Write a model that stands alone.", name="--merge")] = False,
+    config: o.Config = None,
+    base: o.Base = None,
+    variables: o.Variables = None,
+    grid: o.Grid = None,
+    step: o.Step = None,
+    rename: o.Rename = None,
+    select: o.Select = None,
+    train: o.Train = None,
+    val: o.Val = None,
+    minutes: o.Minutes = None,
+    steps: o.Steps = None,
+    epochs: o.Epochs = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    precision: o.Precision = None,
+    memory: o.Memory = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Adapt a model to a region of its grid, or to files that cover only a region."""
+    _fit(climatellm.adapt, _given(locals()))
+
+
+@app.command()
+def experiment(
+    name: Annotated[str, argument("methods, lead-times, ranks, lora-targets, adapt-cost or bias-maps.", "NAME")],
+    data: o.Data,
+    out: Annotated[str, option("The folder for results.csv and report.html.", "DIR")],
+    region: Annotated[str | None, option("The region to adapt to. Default: mena.", "AREA")] = None,
+    base: Annotated[str | None, option("A global model to use. Default: one is trained.", "MODEL")] = None,
+    seeds: Annotated[int | None, option("How often to repeat it. Default: 1.", "N")] = None,
+    period: Annotated[str | None, option("Of the scored starts. Default: all after validation.", "A/B")] = None,
+    every: o.Every = None,
+    start: Annotated[str | None, option("Of the case drawn. Default: the paper's, if the data has it.", "T")] = None,
+    config: o.Config = None,
+    preset: o.Preset = None,
+    variables: o.Variables = None,
+    targets: o.Targets = None,
+    grid: o.Grid = None,
+    step: o.Step = None,
+    rename: o.Rename = None,
+    select: o.Select = None,
+    train: o.Train = None,
+    val: o.Val = None,
+    minutes: o.Minutes = None,
+    steps: o.Steps = None,
+    epochs: o.Epochs = None,
+    seed: o.Seed = None,
+    device: o.Device = None,
+    precision: o.Precision = None,
+    memory: o.Memory = None,
+    overwrite: o.Overwrite = False,
+) -> None:
+    """Run one of the papers' studies, each model with the same budget. Run again, it goes on where it stopped."""
+    results = climatellm.experiment(**_given(locals()))
+    print(f"{results}\n\nWrote {out}/results.csv and {out}/report.html")
 
 
 @app.command()
@@ -130,7 +198,9 @@ def forecast(
     start: Annotated[str | None, option("A time or a period. Default: the latest possible.", "T|A/B")] = None,
     every: o.Every = None,
     lead: o.Lead = None,
+    boundary: Annotated[str | None, option("A wider forecast that drives a regional model's rim.", "F.nc")] = None,
     undamped: o.Undamped = False,
+    base: o.Base = None,
     rename: o.Rename = None,
     select: o.Select = None,
     device: o.Device = None,
@@ -168,6 +238,7 @@ def evaluate(
     ] = False,
     skip_missing: Annotated[bool, option("Score only where all forecasts have values.", name="--skip-missing")] = False,
     undamped: o.Undamped = False,
+    base: o.Base = None,
     variables: o.Variables = None,
     rename: o.Rename = None,
     select: o.Select = None,

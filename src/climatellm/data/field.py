@@ -14,6 +14,8 @@ KIND_ATTRIBUTE = "climatellm_kind"
 """The global attribute that marks what we wrote: a `forecast`, a `store`, or an `unfinished` store."""
 SEEN_ATTRIBUTE = "climatellm_seen"
 """In a forecast: the periods that its model was trained and validated on."""
+BOUNDARY_ATTRIBUTE = "climatellm_boundary"
+"""In a forecast: whether a `forecast` or the `truth` drove its rim."""
 DATA_ATTRIBUTE = "training_data"
 """In a forecast: what its model's data said of itself."""
 

@@ -71,6 +71,12 @@ def covered_part(target: Grid, source: Grid, share: float = _WHOLLY) -> Grid:
     return Grid(target.latitude[rows], arrange_longitudes(target.longitude[columns])[1])
 
 
+def covers(source: Grid, target: Grid) -> bool:
+    """Whether most of every row and column of `target` lies inside `source`."""
+    rows, columns = _row_overlap(source.edges[0], target.edges[0]), _column_overlap(source.edges[1], target.edges[1])
+    return bool(min(rows.sum(1).min(), columns.sum(1).min()) > MOSTLY - 1e-6)
+
+
 class Regridder(ABC):
     rows = columns = slice(None)
     """The window of the file's array that it needs."""
@@ -158,7 +164,7 @@ def regridder(points: Points, target: Grid) -> Regridder:
     """Nothing is made up: a target that reaches outside the points is refused."""
     source = native_grid(points)
     rows, columns = _row_overlap(source.edges[0], target.edges[0]), _column_overlap(source.edges[1], target.edges[1])
-    if min(rows.sum(1).min(), columns.sum(1).min()) < MOSTLY - 1e-6:
+    if not covers(source, target):
         raise UserError(f"its area ({source}) does not cover the one needed ({target}). Give data for all of that area")
     if points.reduced:
         latitudes, rings = _rings(points)

@@ -20,18 +20,18 @@ class Bands:
 
     def __init__(self, grid: Grid, device: torch.device) -> None:
         scales = Scales(grid)
-        arrays = scales.rows, scales.columns, scales.blend(KNOTS), np.sqrt(grid.weights)
-        self.rows, self.columns, self.blend, self.root_area = (
+        arrays = scales.rows, scales.columns, scales.blend(KNOTS)
+        self.rows, self.columns, self.blend = (
             torch.from_numpy(array.astype(np.float32)).to(device) for array in arrays
         )
 
     def _analyse(self, fields: Tensor) -> Tensor:
         return self.rows @ fields @ self.columns.T
 
-    def moments(self, forecast: Tensor, truth: Tensor) -> Tensor:
+    def moments(self, forecast: Tensor, truth: Tensor, area: Tensor) -> Tensor:
         """(2, O, KNOTS): area-weighted sums of forecast times truth, and of forecast squared, where there is truth."""
-        forecast = self._analyse(forecast.masked_fill(truth.isnan(), 0) * self.root_area)
-        truth = self._analyse(truth.nan_to_num() * self.root_area)
+        forecast = self._analyse(forecast.masked_fill(truth.isnan(), 0) * area.sqrt())
+        truth = self._analyse(truth.nan_to_num() * area.sqrt())
         sums = torch.stack([(forecast * truth).sum(0), forecast.square().sum(0)])
         return sums.flatten(-2) @ self.blend.flatten(-2).T
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,20 +16,45 @@ from climatellm.core.periods import DAY, DurationLike, Durations, Times, format_
 from climatellm.core.progress import log, progress
 from climatellm.core.resources import require_memory
 from climatellm.data.archive import Archive
+from climatellm.data.field import BOUNDARY_ATTRIBUTE
 from climatellm.data.inventory import Inventory
 from climatellm.data.selection import Reading
 from climatellm.data.series import Series
 from climatellm.data.sources import Data
 from climatellm.forecasting import layout, starts
+from climatellm.forecasting.boundary import Boundary, rim
 from climatellm.forecasting.damping import Bands, Damping
 from climatellm.forecasting.hardware import Hardware
 from climatellm.forecasting.record import Record
-from climatellm.forecasting.rollout import BATCH_CELLS, Rollout
+from climatellm.forecasting.rollout import BATCH_CELLS, Drive, Rollout
 from climatellm.forecasting.schema import Schema
 from climatellm.forecasting.statistics import Statistics
+from climatellm.networks.adapters import Changes
 from climatellm.networks.contract import Network
 
 _CHUNK_BYTES = 32_000_000
+
+
+class Stored(NamedTuple):
+    """A model's folder, and a checksum of its content."""
+
+    path: Path
+    fingerprint: str
+
+
+class Adaptation(NamedTuple):
+    base: "Forecaster"
+    changes: Changes
+
+
+class Request(Reading):
+    """Which forecast to make."""
+
+    start: Any = None
+    every: Any = "12h"
+    lead: Any = None
+    undamped: bool = False
+    boundary: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +69,9 @@ class Forecaster:
     damping: Damping
     record: Record
     hardware: Hardware
+    adaptation: Adaptation | None = None
+    """For an adapter: its base, and the changes that `network` already has in it."""
+    stored: Stored | None = None
 
     def __repr__(self) -> str:
         return (
@@ -63,15 +92,23 @@ class Forecaster:
         return self.schema.step * np.arange(1 - self.network.history, 1)
 
     def leads(self, lead: DurationLike | None) -> Durations:
-        """Every step up to `lead`."""
-        reach = self.record.config["recipe"]["rollout"] if self.network.direct else None
-        return starts.leads_up_to(lead, self.schema.step, reach)
+        """Every step up to `lead`, or those of them that a direct network was trained for."""
+        return starts.leads_up_to(lead, self.schema.step, self.record.direct_leads)
+
+    @property
+    def lineage(self) -> list[Stored]:
+        """Its own folder and those of the models that it rests on; none if it was never saved."""
+        return [self.stored, *(self.adaptation.base.lineage if self.adaptation else [])] if self.stored else []
+
+    @property
+    def phase(self) -> np.timedelta64 | None:
+        """How long after midnight its steps begin."""
+        return self.statistics.climatology.hours[0] % self.schema.step if self.schema.step <= DAY else None
 
     def open(self, inventory: Inventory) -> Archive:
         """DATA with this model's inputs, units, grid and times of day."""
         schema = self.schema
-        phase = self.statistics.climatology.hours[0] % schema.step if schema.step <= DAY else None
-        archive = inventory.open(schema.inputs, schema.grid, schema.step, phase, maps=False)
+        archive = inventory.open(schema.inputs, schema.grid, schema.step, self.phase, maps=False)
         archive.require_like({name: schema.attributes[name] for name in schema.inputs}, "the model")
         return archive
 
@@ -82,13 +119,23 @@ class Forecaster:
         return max(1, min(BATCH_CELLS // self.schema.grid.cells, _CHUNK_BYTES // size))
 
     @torch.no_grad()
-    def predict(self, series: Series, times: Times, leads: Durations, undamped: bool = False) -> Floats:
+    def predict(
+        self, series: Series, times: Times, leads: Durations, undamped: bool, boundary: Boundary | None = None
+    ) -> Floats:
         """(starts, leads, O, H, W) in physical units, from starts whose history is in the series."""
         steps = (leads // self.schema.step).tolist()
         past = times[:, None] + self.history
         frames = self._rollout.input_statistics.normalise(series.at(past), past)
         anomalies = np.empty((len(times), len(leads), len(self.schema.outputs), *self.schema.grid.shape), np.float32)
-        predictions = self._rollout(self.network, torch.from_numpy(frames).to(self.hardware.device), times, steps)
+        drive = None
+        if boundary:
+            outer = self._rollout.input_statistics.normalise(boundary.read(times, leads), times[:, None] + leads)
+            drive = Drive(
+                *(torch.from_numpy(array).to(self.hardware.device) for array in (outer, rim(self.schema.grid)))
+            )
+        predictions = self._rollout(
+            self.network, torch.from_numpy(frames).to(self.hardware.device), times, steps, drive
+        )
         for place, (step, prediction) in enumerate(zip(steps, predictions, strict=True)):
             fields = prediction.fields if undamped else self._bands.scale(prediction.fields, self.damping.at(step))
             anomalies[:, place] = fields.cpu().numpy()
@@ -104,47 +151,45 @@ class Forecaster:
                 np.copyto(anomalies[:, :, place], np.nan, where=masked)
         return self._rollout.output_statistics.restore(anomalies, times[:, None] + leads)
 
-    def forecast_in_parts(
-        self,
-        data: Data,
-        start: object,
-        every: DurationLike,
-        lead: DurationLike | None,
-        undamped: bool,
-        reading: Reading,
-    ) -> tuple[int, Iterator[xr.Dataset]]:
+    def forecast_in_parts(self, data: Data, request: Request) -> tuple[int, Iterator[xr.Dataset]]:
         """The size in bytes of a forecast, and that forecast a few starts at a time."""
-        leads = self.leads(lead)
+        leads, boundary = self.leads(request.lead), None
         chunk = self.chunk(len(leads))
-        times, series = starts.gather(self.open(Inventory(data, reading)), self.history, start, every)
-        if seen := sum(period.holds(times + leads[0]).sum() for period in self.record.seen_periods):
+        if request.boundary is not None:
+            if self.network.direct:
+                raise UserError("--boundary drives a model step by step, and this one forecasts each lead at once.")
+            boundary = Boundary.open(request.boundary, self.schema, leads, request)
+        archive = self.open(Inventory(data, request, {*request.rename, *request.select} if boundary else ()))
+        times, series = starts.gather(archive, self.history, request.start, request.every)
+        if boundary and len(asked := times) > len(times := boundary.usable(times, leads)):
+            log.warning(
+                f"Skipped {len(asked) - len(times)} of {len(asked)} starts, which {boundary.origin} cannot drive."
+            )
+        if seen := np.any([period.holds(times + leads[0]) for period in self.record.seen_periods], 0).sum():
             log.info(f"{seen} of the starts lie where the model trained or was validated, so they flatter it.")
+        # The factors were fitted without a driver, whose information they would damp away.
+        undamped = request.undamped or boundary is not None
+        attributes = layout.attributes(self.record, undamped, boundary.seen if boundary else [])
+        if boundary:
+            truth = boundary.is_truth(archive, times[:1], leads, self._rollout.input_statistics.scale)
+            attributes[BOUNDARY_ATTRIBUTE] = "truth" if truth else "forecast"
 
         def parts() -> Iterator[xr.Dataset]:
             with progress("Forecasting") as report:
                 for first in range(0, len(times), chunk):
                     now = times[first : first + chunk]
-                    fields = self.predict(series, now, leads, undamped)
-                    yield layout.as_dataset(fields, now, leads, self.schema, self.record, undamped)
+                    fields = self.predict(series, now, leads, undamped, boundary)
+                    yield layout.as_dataset(fields, now, leads, self.schema).assign_attrs(attributes)
                     report((first + len(now)) / len(times), "")
 
         return 4 * len(times) * len(leads) * len(self.schema.outputs) * self.schema.grid.cells, parts()
 
-    def forecast(
-        self,
-        data: Data,
-        *,
-        start: object = None,
-        every: DurationLike = "12h",
-        lead: DurationLike | None = None,
-        undamped: bool = False,
-        **reading: Any,
-    ) -> xr.Dataset:
+    def forecast(self, data: Data, **options: Any) -> xr.Dataset:
         """A forecast in memory, on (time, prediction_timedelta, latitude, longitude).
 
-        `start` is a time or a period, by default the latest time possible. `lead` is 144 hours by default. `reading`
-        takes `rename`, `select` and `memory`.
+        `options` are `start` (a time or a period, by default the latest time possible), `every` (12h), `lead` (144h),
+        `undamped`, `boundary`, `rename`, `select` and `memory`.
         """
-        size, parts = self.forecast_in_parts(data, start, every, lead, undamped, Reading.parse(reading))
+        size, parts = self.forecast_in_parts(data, Request.parse(options))
         require_memory(2 * size, "The forecast", "Write it to a file with climatellm.forecast(model, data, out=...).")
         return xr.concat(list(parts), "time")

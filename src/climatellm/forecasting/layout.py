@@ -19,9 +19,18 @@ from climatellm.forecasting.schema import Schema
 DIMS = ("time", "prediction_timedelta", "latitude", "longitude")
 
 
-def as_dataset(
-    fields: Floats, starts: Times, leads: Durations, schema: Schema, record: Record, undamped: bool
-) -> xr.Dataset:
+def attributes(record: Record, undamped: bool, also_seen: list[str]) -> dict[str, str]:
+    return {
+        "Conventions": "CF-1.11",
+        "source": f"climatellm {__version__}, preset {record.config['preset']}",
+        "damping": "none" if undamped else "toward climatology, by lead and scale",
+        DATA_ATTRIBUTE: record.source,
+        KIND_ATTRIBUTE: "forecast",
+        SEEN_ATTRIBUTE: " ".join(dict.fromkeys([*record.seen, *also_seen])),
+    }
+
+
+def as_dataset(fields: Floats, starts: Times, leads: Durations, schema: Schema) -> xr.Dataset:
     """From (starts, leads, O, H, W)."""
     coords = coordinates(schema.grid, starts)
     coords["time"].attrs = {"standard_name": "forecast_reference_time", "long_name": "Start of the forecast"}
@@ -29,15 +38,7 @@ def as_dataset(
     variables = {
         name: (DIMS, fields[:, :, place], schema.attributes[name]) for place, name in enumerate(schema.outputs)
     }
-    attributes = {
-        "Conventions": "CF-1.11",
-        "source": f"climatellm {__version__}, preset {record.config['preset']}",
-        "damping": "none" if undamped else "toward climatology, by lead and scale",
-        DATA_ATTRIBUTE: record.source,
-        KIND_ATTRIBUTE: "forecast",
-        SEEN_ATTRIBUTE: " ".join(record.seen),
-    }
-    return xr.Dataset(variables, coords, attributes)
+    return xr.Dataset(variables, coords)
 
 
 def write(parts: Iterable[xr.Dataset], path: Path) -> None:

@@ -40,6 +40,10 @@ class Outcome(BaseModel):
     ending: Ending
     steps: int
     seconds: float
+    stepping: float
+    """The part of `seconds` that went into training steps."""
+    weights: int
+    """How many were trained."""
     persistence: float
     checks: tuple[Check, ...]
 
@@ -54,10 +58,16 @@ class Record(BaseModel):
     config: dict[str, Any]
     """Every setting, as `--config` takes them."""
     seen: tuple[str, ...]
-    """The periods that shaped the model: those of training and of validation."""
+    """The periods that shaped the model: those of training and of validation, and then those of each base."""
+    direct_leads: tuple[int, ...] = ()
+    """In steps, for a network that forecasts each lead at once."""
     source: str
     """What the data says of itself."""
     outcome: Outcome
+
+    @property
+    def trained_periods(self) -> list[Period]:
+        return self.seen_periods[::2]
 
     @property
     def seen_periods(self) -> list[Period]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,6 +17,15 @@ from climatellm.networks.contract import Inputs, Network, Prediction
 
 BATCH_CELLS = 40_000
 """Grid cells in a batch that needs no gradients."""
+
+
+class Drive(NamedTuple):
+    """Fields from outside that each step is drawn toward."""
+
+    fields: Tensor
+    """(B, steps, V, H, W), normalised."""
+    share: Tensor
+    """(H, W)"""
 
 
 class Rollout:
@@ -40,7 +50,9 @@ class Rollout:
             prediction = network(inputs)
         return replace(prediction, fields=prediction.fields.float())
 
-    def __call__(self, network: Network, frames: Tensor, starts: Times, leads: Sequence[int]) -> Iterator[Prediction]:
+    def __call__(
+        self, network: Network, frames: Tensor, starts: Times, leads: Sequence[int], drive: Drive | None = None
+    ) -> Iterator[Prediction]:
         """One prediction for each of the ascending `leads`, which count steps."""
         masked, frames = frames[:, -1].isnan(), frames.nan_to_num()
         if network.direct:
@@ -48,7 +60,10 @@ class Rollout:
             return
         for done in range(leads[-1]):
             prediction = self._predict(network, self.inputs(network, frames, starts + done * self.schema.step))
+            fed_back = prediction.fields[:, : len(self.schema.inputs)]
+            if drive:
+                outer = drive.fields[:, done]
+                fed_back.copy_(torch.where(outer.isnan(), fed_back, fed_back.lerp(outer, drive.share)))
             if done + 1 in leads:
                 yield prediction
-            fed_back = prediction.fields[:, : len(self.schema.inputs)].masked_fill(masked, 0)
-            frames = torch.cat([frames[:, 1:], fed_back[:, None]], 1)
+            frames = torch.cat([frames[:, 1:], fed_back.masked_fill(masked, 0)[:, None]], 1)

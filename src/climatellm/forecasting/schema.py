@@ -28,7 +28,7 @@ class Schema:
 
     @property
     def signature(self) -> Signature:
-        return Signature(self.inputs, self.outputs, COMPUTED + len(self.maps), self.grid)
+        return Signature(self.inputs, self.outputs, COMPUTED + len(self.maps), self.grid, len(self.maps))
 
     @property
     def input_places(self) -> list[int]:

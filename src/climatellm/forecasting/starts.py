@@ -1,5 +1,7 @@
 """The starts and the leads of a forecast."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from climatellm.core.errors import UserError
@@ -22,22 +24,21 @@ DEFAULT_LEAD = 144 * HOUR
 MOST_STEPS = 2000
 
 
-def leads_up_to(lead: DurationLike | None, step: np.timedelta64, reach: int | None) -> Durations:
-    """`reach` is the longest lead, in steps, of a network that forecasts directly."""
-    most = reach or MOST_STEPS
+def leads_up_to(lead: DurationLike | None, step: np.timedelta64, direct: Sequence[int]) -> Durations:
+    """`direct` are the only leads, in steps, of a network that forecasts each at once."""
+    possible = np.array(direct or range(1, MOST_STEPS + 1))
     if lead is None:
-        return step * np.arange(1, np.clip(DEFAULT_LEAD // step, 1, most) + 1)
+        return step * possible[possible <= max(DEFAULT_LEAD // step, possible[0])]
     steps, rest = divmod(parse_duration(lead), step)
     if rest:
         nearest = format_duration((steps + 1) * step)
         raise UserError(
             f"--lead {lead} is no multiple of the model's step, {format_duration(step)}. Try --lead {nearest}."
         )
-    if steps > most:
-        raise UserError(
-            f"--lead {lead} is past this model's limit of {most} steps. Ask for {format_duration(most * step)} or less."
-        )
-    return step * np.arange(1, steps + 1)
+    if not possible[0] <= steps <= possible[-1]:
+        first, last = map(format_duration, step * possible[[0, -1]])
+        raise UserError(f"--lead {lead} is outside this model's limits. Ask for {last} or less, and at least {first}.")
+    return step * possible[possible <= steps]
 
 
 def _needs(archive: Archive, history: Durations) -> str:

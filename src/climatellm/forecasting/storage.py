@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import os
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
 import tomli_w
 import torch
+from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
@@ -16,15 +21,24 @@ from climatellm.core.grid import Grid
 from climatellm.core.output import Output, PathLike
 from climatellm.core.periods import format_duration, parse_duration
 from climatellm.forecasting.damping import Damping
-from climatellm.forecasting.forecaster import Forecaster
+from climatellm.forecasting.forecaster import Adaptation, Forecaster, Stored
 from climatellm.forecasting.hardware import Hardware, Precision
 from climatellm.forecasting.record import CONFIG, FILES, MANIFEST, STATISTICS, WEIGHTS, Record, is_model
 from climatellm.forecasting.schema import Schema
 from climatellm.forecasting.statistics import Statistics
+from climatellm.networks import adapters
 from climatellm.networks.presets import find_preset
 from climatellm.verification.climatology import Climatology
 
 FORMAT = 1
+
+
+class _Base(BaseModel):
+    """Where an adapter's base was, and where that lay from the adapter, in case both have moved."""
+
+    path: str
+    relative: str
+    fingerprint: str
 
 
 class _Manifest(BaseModel):
@@ -36,19 +50,42 @@ class _Manifest(BaseModel):
     step: str
     record: Record
     sha256: dict[str, str]
+    base: _Base | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        parts = [*self.sha256.values(), self.base.fingerprint if self.base else ""]
+        return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
-def write(model: Forecaster, output: Output) -> None:
-    schema, statistics = model.schema, model.statistics
-    arrays = schema.grid.coords | {
-        "hours": statistics.climatology.hours.astype("m8[s]").astype(np.int64),
-        "climatology": statistics.climatology.coefficients,
-        "scale": statistics.scale,
-        "change": statistics.change,
+def _arrays(model: Forecaster) -> dict[str, NDArray[Any]]:
+    climatology = model.statistics.climatology
+    return model.schema.grid.coords | {
+        "hours": climatology.hours.astype("m8[s]").astype(np.int64),
+        "climatology": climatology.coefficients,
+        "scale": model.statistics.scale,
+        "change": model.statistics.change,
         "maps": model.static,
         "damping": model.damping.factors,
     }
-    groups = {WEIGHTS: model.network.state_dict(), STATISTICS: {key: torch.tensor(a) for key, a in arrays.items()}}
+
+
+def _relative(path: Path, start: Path) -> str:
+    return Path(os.path.relpath(path, start)).as_posix() if path.drive == start.drive else str(path)
+
+
+def write(model: Forecaster, output: Output) -> Forecaster:
+    """Returns the model, knowing its folder. An adapter's holds only what differs from its base."""
+    schema, arrays, weights, base = model.schema, _arrays(model), dict(model.network.state_dict()), None
+    if model.adaptation:
+        if (stored := model.adaptation.base.stored) is None:
+            raise UserError("An adapter names its base by its folder, and this one's has none. Save it merged.")
+        base = _Base(
+            path=str(stored.path), relative=_relative(stored.path, output.path), fingerprint=stored.fingerprint
+        )
+        theirs, weights = _arrays(model.adaptation.base), model.adaptation.changes
+        arrays = {key: array for key, array in arrays.items() if not np.array_equal(array, theirs[key], equal_nan=True)}
+    groups = {WEIGHTS: weights, STATISTICS: {key: torch.tensor(array) for key, array in arrays.items()}}
     files = {
         name: safetensors.torch.save(
             {key: t.cpu().clone(memory_format=torch.contiguous_format) for key, t in group.items()}
@@ -64,6 +101,7 @@ def write(model: Forecaster, output: Output) -> None:
         step=format_duration(schema.step),
         record=model.record,
         sha256={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
+        base=base,
     )
     files |= {
         MANIFEST: manifest.model_dump_json(indent=1).encode(),
@@ -73,14 +111,28 @@ def write(model: Forecaster, output: Output) -> None:
         folder.mkdir()
         for name, content in files.items():
             (folder / name).write_bytes(content)
+    return replace(model, stored=Stored(output.path, manifest.fingerprint))
 
 
-def save(model: Forecaster, path: PathLike, *, overwrite: bool = False) -> None:
-    """Write a model to a folder, as `train(out=path)` does."""
-    write(model, Output.claim(path, overwrite, FILES))
+def save(model: Forecaster, path: PathLike, *, merge: bool = False, overwrite: bool = False) -> None:
+    """Write a model to a folder. With `merge`, an adapter becomes a model that stands alone."""
+    bases = [stored.path for stored in model.adaptation.base.lineage] if model.adaptation else []
+    write(replace(model, adaptation=None) if merge else model, Output.claim(path, overwrite, FILES, bases))
 
 
-def _read(folder: Path, hardware: Hardware) -> Forecaster:
+def _find_base(folder: Path, named: _Base, moved: Path | None, hardware: Hardware) -> Forecaster:
+    """The first candidate with the right fingerprint. `moved` may be meant for a base further down."""
+    places = [place for place in (moved, Path(named.path), folder / named.relative) if place and is_model(place)]
+    for place in places:
+        with suppress(OSError, ValueError):
+            if _Manifest.model_validate_json((place / MANIFEST).read_bytes()).fingerprint != named.fingerprint:
+                continue
+        return _load(place, moved, hardware)
+    state = f"and the model at {places[0]} is another, or has changed" if places else "which is not there now"
+    raise UserError(f"The adapter {folder} was made on {named.path}, {state}. Say where its base is with --base.")
+
+
+def _read(folder: Path, moved: Path | None, hardware: Hardware) -> Forecaster:
     document = json.loads((folder / MANIFEST).read_bytes())
     if document["format"] > FORMAT:
         raise UserError(
@@ -91,7 +143,8 @@ def _read(folder: Path, hardware: Hardware) -> Forecaster:
         if hashlib.sha256(content := (folder / name).read_bytes()).hexdigest() != manifest.sha256[name]:
             raise ValueError(f"{name} has changed since it was written")
         tensors[name] = safetensors.torch.load(content)
-    arrays = {key: tensor.numpy() for key, tensor in tensors[STATISTICS].items()}
+    base = _find_base(folder, manifest.base, moved, hardware) if manifest.base else None
+    arrays = (_arrays(base) if base else {}) | {key: tensor.numpy() for key, tensor in tensors[STATISTICS].items()}
 
     grid = Grid(arrays["latitude"], arrays["longitude"])
     schema = Schema(
@@ -100,31 +153,36 @@ def _read(folder: Path, hardware: Hardware) -> Forecaster:
     preset = find_preset(manifest.record.config["preset"])
     with torch.random.fork_rng([]):
         network = preset.network(schema.signature, preset.configure(manifest.record.config["network"]))
-    network.load_state_dict(tensors[WEIGHTS])
+    network.load_state_dict(base.network.state_dict() if base else tensors[WEIGHTS])
+    if base:
+        adapters.apply(network, tensors[WEIGHTS])
     climatology = Climatology(arrays["hours"].astype("m8[s]"), arrays["climatology"])
     statistics = Statistics(climatology, arrays["scale"], arrays["change"])
     network.to(hardware.device).eval()
-    return Forecaster(
-        network, schema, statistics, arrays["maps"], Damping(arrays["damping"]), manifest.record, hardware
-    )
+    adaptation = Adaptation(base, tensors[WEIGHTS]) if base else None
+    parts = schema, statistics, arrays["maps"], Damping(arrays["damping"]), manifest.record, hardware
+    return Forecaster(network, *parts, adaptation, Stored(folder.resolve(), manifest.fingerprint))
 
 
-def load(path: PathLike, *, device: str = "auto", precision: Precision = "auto") -> Forecaster:
-    """Open a model folder."""
-    folder = Path(path).expanduser()
-    if not is_model(folder):
-        state = "is no model folder" if folder.exists() else "does not exist"
-        raise UserError(f"{path} {state}. Give the folder that `train --out` wrote, before the data.")
+def _load(folder: Path, moved: Path | None, hardware: Hardware) -> Forecaster:
     try:
-        return _read(folder, Hardware.choose(device, precision))
+        return _read(folder, moved, hardware)
     except UserError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
-        cause = (
-            f"{MANIFEST} is incomplete"
-            if isinstance(error, ValidationError | LookupError)
-            else str(error).split("\n")[0]
-        )
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, SafetensorError) as error:
+        incomplete = isinstance(error, ValidationError | LookupError)
+        cause = f"{MANIFEST} is incomplete" if incomplete else str(error).split("\n")[0]
         raise UserError(
-            f"The model {path} is damaged ({cause}). Copy the whole folder again, or train anew."
+            f"The model {folder} is damaged ({cause}). Copy the whole folder again, or train anew."
         ) from error
+
+
+def load(
+    path: PathLike, *, base: PathLike | None = None, device: str = "auto", precision: Precision = "auto"
+) -> Forecaster:
+    """Open a model folder or an adapter. `base` says where an adapter's base has moved to."""
+    for given in filter(None, (path, base)):
+        if not is_model(folder := Path(given).expanduser()):
+            state = "is no model folder" if folder.exists() else "does not exist"
+            raise UserError(f"{given} {state}. Give the folder that `train --out` wrote, before the data.")
+    return _load(Path(path).expanduser(), Path(base).expanduser() if base else None, Hardware.choose(device, precision))

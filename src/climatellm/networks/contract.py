@@ -26,6 +26,8 @@ class Signature:
     forcings: int
     grid: Grid
     """The training grid. A network that ignores it, and reads `Inputs.grid`, runs on any other."""
+    maps: int = 0
+    """How many of the forcings, the last ones, are static maps."""
 
     def channels(self, history: int) -> int:
         """The number of channels in `Inputs.stacked()`."""
@@ -86,6 +88,10 @@ class NetworkSettings(Settings):
         """These settings with any size that was left open filled in."""
         return self
 
+    def focused(self, region: str) -> Self:
+        """These settings for a network that is adapted to a region, if it can save work outside that."""
+        return self
+
 
 class Network(nn.Module):
     """Subclass this and write `forward(inputs: Inputs) -> Prediction`."""
@@ -95,10 +101,17 @@ class Network(nn.Module):
     """Whether it forecasts `Inputs.lead` at once. If not it takes one step, and its outputs must include its inputs."""
     noise: int = 0
     """The channels of noise that it wants."""
+    layer_groups: ClassVar[dict[str, tuple[str, ...]]] = {"all": ("*",), "head": ("head", "head.*")}
+    """What `adapt --layers` can name, as patterns of layer names."""
 
     def __init__(self, signature: Signature, settings: NetworkSettings) -> None:
         super().__init__()
         self.signature, self.settings, self.history = signature, settings, settings.history
+
+    @property
+    def size(self) -> int:
+        """The number of weights."""
+        return sum(tensor.numel() for tensor in self.state_dict().values())
 
     def advance(self, inputs: Inputs, tendency: Tensor) -> Tensor:
         """The fields after a (B, O, H, W) change in units of the typical one. Zero gives persistence.

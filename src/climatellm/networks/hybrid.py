@@ -1,7 +1,7 @@
 """The default network: SAED-Former blocks between local blocks, as a pseudo-spectral model changes between spaces."""
 
 import math
-from typing import Self
+from typing import ClassVar, Self
 
 from einops import rearrange
 from pydantic import Field
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from climatellm.core.grid import Grid
 from climatellm.networks.contract import Inputs, Network, NetworkSettings, Prediction, Signature, Workload
 from climatellm.networks.local import GridConvolution, LocalBlock
-from climatellm.networks.saed.block import Evolution
+from climatellm.networks.saed.block import LAYER_GROUPS, Evolution
 from climatellm.networks.saed.former import SAEDFormer
 from climatellm.networks.saed.spectrum import modes_of
 
@@ -55,6 +55,12 @@ class HybridNetwork(Network):
     """No weight is tied to a position, so the same ones run on any grid."""
 
     Settings = HybridSettings
+    layer_groups: ClassVar = Network.layer_groups | {
+        "attention": LAYER_GROUPS["attention"],
+        "fc1": (*LAYER_GROUPS["fc1"], "*.filters.convolution"),
+        "fc2": (*LAYER_GROUPS["fc2"], "*.mix"),
+        "embeddings": ("embed.convolution",),
+    }
 
     def __init__(self, signature: Signature, settings: HybridSettings) -> None:
         super().__init__(signature, settings)

@@ -10,6 +10,7 @@ from climatellm.networks.contract import Network, NetworkSettings
 from climatellm.networks.hybrid import HybridNetwork
 from climatellm.networks.linear import LinearNetwork
 from climatellm.networks.saed.paper import PaperNetwork
+from climatellm.networks.vit import ViT
 
 ENTRY_POINTS = "climatellm.networks"
 
@@ -30,6 +31,7 @@ _PRESETS = {
     "default": Preset(HybridNetwork),
     "paper": Preset(PaperNetwork, recipe={"rate": 5e-3, "muon_rate": 1e-2, "batch": 4}),
     "resnet": Preset(HybridNetwork, {"spectral_blocks": 0}),
+    "vit": Preset(ViT, recipe={"rollout": 12, "rate": 2e-3, "muon_rate": 4e-3}),
     "linear": Preset(LinearNetwork),
 }
 

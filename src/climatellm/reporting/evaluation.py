@@ -45,12 +45,14 @@ class Setting:
     climatology: str
     seen: bool
     """Whether times that a model trained on were scored."""
+    truth_on_rim: list[str]
+    """The forecasts whose rim was driven by the truth."""
     skip_missing: bool
     undamped: bool
     block: int | None
 
 
-def _write_csv(table: pd.DataFrame, path: Path) -> None:
+def write_csv(table: pd.DataFrame, path: Path) -> None:
     """A spreadsheet would run text that begins like a formula, so that gets an apostrophe."""
     text = [name for name in ("model", "against", "region", "variable") if name in table]
     guarded = {name: table[name].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True) for name in text}
@@ -80,6 +82,10 @@ class Evaluation:
         gates: Floats | None,
     ) -> Self:
         scores, scorecard = (table.assign(seen=setting.seen) for table in scorer.tables())
+        scores["truth_on_rim"] = scores["model"].isin(setting.truth_on_rim)
+        scorecard["truth_on_rim"] = scorecard["against"].isin(setting.truth_on_rim) | (
+            "forecast" in setting.truth_on_rim
+        )
         return cls(scores, scorecard, setting, diagnostics, record, gates)
 
     def __repr__(self) -> str:
@@ -92,6 +98,6 @@ class Evaluation:
 
         with output.staged() as folder:
             folder.mkdir()
-            _write_csv(self.scores, folder / SCORES)
-            _write_csv(self.scorecard, folder / SCORECARD)
+            write_csv(self.scores, folder / SCORES)
+            write_csv(self.scorecard, folder / SCORECARD)
             (folder / REPORT).write_text(as_page(self), "utf-8")

@@ -20,10 +20,10 @@ from climatellm.verification.scales import band_name
 MOST_CHARTED = 12
 """Variables. The others are in the tables only, since each costs a second and some hundred kilobytes."""
 
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
 )
-_TEMPLATES.filters |= {
+TEMPLATES.filters |= {
     "number": summary.format_number,
     "lead": summary.format_lead,
     "time": format_time,
@@ -124,9 +124,11 @@ def as_page(evaluation: Evaluation) -> str:
         }
         for region in setting.regions
     ]
+    config = evaluation.record.config if evaluation.record else {}
+    adapted = config.get("region") if "method" in config else None
     gates = evaluation.gates
     bands: list[int] = [] if gates is None else np.flatnonzero(np.isfinite(gates).any((0, 1))).tolist()
-    return _TEMPLATES.get_template("report.html").render(
+    return TEMPLATES.get_template("report.html").render(
         version=__version__,
         setting=setting,
         span=Period.spanning(setting.starts),
@@ -139,6 +141,8 @@ def as_page(evaluation: Evaluation) -> str:
         lines=lines,
         charts=charts,
         frame=frame,
+        locator=tiles.locator(setting.grid, setting.regions, adapted) if frame.earth else None,
+        adapted=adapted,
         coast=tiles.coast_path(frame),
         diagnostics=_diagnostics(evaluation, charted, hours, frame),
         record=evaluation.record,

@@ -1,15 +1,19 @@
 """The report's maps: one pixel for each cell, which the browser enlarges, under coastlines that are drawn once."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.colors import to_hex
+from numpy.typing import NDArray
 from PIL import Image
 
-from climatellm.core.grid import Floats
+from climatellm.core.grid import Floats, Grid
+from climatellm.core.region import Region
 from climatellm.reporting.charts import data_url
 from climatellm.reporting.display import Colours, Display, Frame
 from climatellm.verification.diagnostics import Diagnostics
@@ -66,3 +70,35 @@ def tiles(diagnostics: Diagnostics, variable: int, display: Display, frame: Fram
 def coast_path(frame: Frame) -> str:
     """SVG path data, in degrees east and south."""
     return "".join("M" + "L".join(f"{x:.2f} {-y:.2f}" for x, y in line) for line in frame.coastlines())
+
+
+def _boxes(grid: Grid, mask: NDArray[np.bool_]) -> str:
+    """SVG path data round the marked cells, repeated a turn to the east and west so that any view shows them."""
+
+    def stretches(marked: NDArray[np.bool_], edges: Floats) -> Floats:
+        return edges[np.flatnonzero(np.diff(marked, prepend=False, append=False))].reshape(-1, 2)
+
+    rows, columns = stretches(mask.any(1), -grid.edges[0]), stretches(mask.any(0), grid.edges[1])
+    if grid.periodic and len(columns) == 2:
+        columns = np.array([[columns[1, 0] - 360, columns[0, 1]]])
+    parts = product(rows, np.concatenate([columns + turn for turn in (-360, 0, 360)]))
+    return "".join(
+        f"M{west:.2f} {south:.2f}H{east:.2f}V{north:.2f}H{west:.2f}Z" for (south, north), (west, east) in parts
+    )
+
+
+def locator(grid: Grid, regions: Mapping[str, NDArray[np.bool_]], adapted: str | None) -> dict[str, Any] | None:
+    """A world map of the cells that were scored, and of the region adapted to; None if that is all the globe."""
+    if (
+        not adapted
+        and grid.periodic
+        and grid.edges[0][[0, -1]].tolist() == [-90, 90]
+        and all(map(np.all, regions.values()))
+    ):
+        return None
+    world = Grid.regular(0.5)
+    return {
+        "coast": coast_path(Frame(world)),
+        "scored": {name: _boxes(grid, mask) for name, mask in regions.items()},
+        "adapted": adapted and _boxes(world, Region.parse(adapted).mask(world)),
+    }

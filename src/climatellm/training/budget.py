@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from climatellm.forecasting.record import Check
 
@@ -12,6 +13,14 @@ _CHECKS = (0.1, 0.3, 0.5, 0.7, 0.8, 0.9)
 _FIRST_PASSES, _PASS_GROWTH = 3, 1.5
 """A short record is also validated by passes over it, or it would be learned by heart between two checks."""
 _WORSE = 1.01
+
+
+class Limit(NamedTuple):
+    """The budget as the user gave it: one of these."""
+
+    seconds: float | None
+    steps: int | None
+    epochs: int | None
 
 
 @dataclass
@@ -41,11 +50,13 @@ class Budget:
             self._checked = step, spent
         return due
 
-    def ends_early(self, checks: Sequence[Check]) -> bool:
+    def ends_early(self, checks: Sequence[Check], always: bool = False) -> bool:
         """Whether the record is exhausted: the last two checks were clearly worse than the best.
 
-        A budget in steps is always spent. So is one under three passes, where worsening is noise and not overfitting.
+        A budget in steps is spent, unless `always`. So is one under three passes, where worsening is only noise.
         """
         best = min(checks, key=lambda check: check.error)
         overfits = best.step > 0 and all(check.error > _WORSE * best.error for check in checks[-2:])
-        return overfits and self.seconds < math.inf and checks[-1].step > _FIRST_PASSES * self.steps_per_pass
+        return (
+            overfits and (always or self.seconds < math.inf) and checks[-1].step > _FIRST_PASSES * self.steps_per_pass
+        )

@@ -17,13 +17,15 @@ from climatellm.core.progress import progress
 from climatellm.forecasting.damping import Damping
 from climatellm.forecasting.record import Check, Ending, Outcome
 from climatellm.forecasting.rollout import Rollout
-from climatellm.networks.contract import Inputs, Network, Workload
+from climatellm.networks.contract import Inputs, Network
 from climatellm.training.budget import Budget
 from climatellm.training.losses import total_loss
 from climatellm.training.optimiser import Optimiser
-from climatellm.training.recipe import Recipe
-from climatellm.training.validation import Validator
+from climatellm.training.plan import Plan
+from climatellm.training.validation import Validator, overall
 from climatellm.training.windows import Windows
+
+_MOST_FOR_CALIBRATION = 0.2
 
 
 @contextmanager
@@ -50,11 +52,17 @@ class BestAverage:
 
     def __init__(self, network: Network, validator: Validator, decay: float) -> None:
         self.network, self.validator, self.decay = network, validator, decay
-        self.average = copy.deepcopy(network).eval()
-        self.state = copy.deepcopy(network.state_dict())
+        # Frozen weights are shared, not copied, so that a small adapter on a large base takes little memory.
+        self._frozen = {id(weight): weight for weight in network.parameters() if not weight.requires_grad}
+        self.average = copy.deepcopy(network, dict(self._frozen)).eval()
+        self.state = self._snapshot()
         self.checks: list[Check] = []
         pairs = zip(self.average.parameters(), network.parameters(), strict=True)
         self.pairs = [(mean.detach(), weight.detach()) for mean, weight in pairs if weight.requires_grad]
+
+    def _snapshot(self) -> dict[str, Tensor]:
+        tensors = self.average.state_dict(keep_vars=True)
+        return {name: tensor.detach().clone() for name, tensor in tensors.items() if id(tensor) not in self._frozen}
 
     def update(self, step: int) -> None:
         share = max(1 - self.decay, 9 / (9 + step))
@@ -64,14 +72,14 @@ class BestAverage:
     def check(self, step: int, seconds: float) -> float:
         for mine, theirs in zip(self.average.buffers(), self.network.buffers(), strict=True):
             mine.copy_(theirs)
-        error = self.validator.error(self.average)
+        error = overall(self.validator.errors(self.average))
         if not self.checks and not math.isfinite(error):
             raise UserError(
                 "The untrained network's forecasts are not finite. Start its last layer at zero, or scale it down."
             )
         if math.isfinite(error):
             if all(error < check.error for check in self.checks):
-                self.state = copy.deepcopy(self.average.state_dict())
+                self.state = self._snapshot()
             self.checks.append(Check(step=step, seconds=round(seconds, 2), error=error))
         return error
 
@@ -86,38 +94,30 @@ def _examples(network: Network, rollout: Rollout, windows: Windows, budget: Budg
             return
 
 
-def fit(
-    network: Network,
-    rollout: Rollout,
-    training: Windows,
-    validation: Windows,
-    recipe: Recipe,
-    budget: Budget,
-    workload: Workload,
-    seed: int,
-) -> tuple[Damping, Outcome]:
+def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Damping, Outcome]:
     """Train whichever of the network's weights require gradients, and leave it with the best that were seen.
 
     The starting weights compete too, so training does no harm.
     """
+    rollout, training, validator, recipe = plan.rollout, plan.windows, plan.validator, plan.recipe
     random = np.random.default_rng(seed)
     batches = training.shuffled(recipe.batch, random)
-    validator = Validator(validation, rollout, recipe.rollout if network.direct else None, workload.effort)
     change = torch.from_numpy(rollout.output_statistics.change).to(rollout.hardware.device)
     optimiser = Optimiser(network, recipe, rollout.hardware.dtype)
     ending: Ending | None = None if optimiser.weights else "solved"
-    step = 0
+    step, stepping = 0, 0.0
 
     with _deferred_interrupt() as interrupted, progress("Training") as report:
         with torch.no_grad():
             network.solve(_examples(network, rollout, training, budget))
         best = BestAverage(network.train(), validator, recipe.averaging)
-        persistence = validator.persistence()
+        persistence = overall(validator.persistence())
 
         def validate() -> str:
             began = time.perf_counter()
             error = best.check(step, budget.elapsed)
-            budget.reserve = 1.15 * (time.perf_counter() - began) * (1 + validator.calibration_cost)
+            took = 1.15 * (time.perf_counter() - began)
+            budget.reserve = took + min(took * validator.calibration_cost, _MOST_FOR_CALIBRATION * budget.seconds)
             return f"step {step}  validation error {error:.4f}  persistence {persistence:.4f}"
 
         status = validate()
@@ -125,17 +125,21 @@ def fit(
             spent = min(budget.spent(step), 0.999)
             if budget.check_is_due(step, spent):
                 status = validate()
-                if spent < recipe.rollout_from and budget.ends_early(best.checks):
+                # The change to a multi-step loss can worsen validation for a while, which is no overfitting.
+                steady = network.direct or spent < recipe.rollout_from
+                if steady and budget.ends_early(best.checks, recipe.early_stopping):
                     ending = "record exhausted"
                     break
             report(spent, status)
 
-            reach = recipe.rollout if network.direct else recipe.horizon(spent)
-            leads = [int(random.integers(1, reach + 1))] if network.direct else range(1, reach + 1)
+            stepping -= budget.elapsed
+            leads = [int(random.choice(plan.direct_leads))] if network.direct else range(1, recipe.horizon(spent) + 1)
             batch = training.batch(next(batches), leads)
             predictions = list(rollout(network, batch.frames, batch.starts, leads))
-            loss = total_loss(predictions, batch.truth, validator.area, change, recipe.balance)
-            if not optimiser.step(loss, recipe.rate_factor(spent)):
+            loss = total_loss(predictions, batch.truth, plan.area, change, recipe.balance)
+            finite = optimiser.step(loss, recipe.rate_factor(spent))
+            stepping += budget.elapsed
+            if not finite:
                 ending = "diverged"
                 break
             step += 1
@@ -147,9 +151,16 @@ def fit(
                 ending = "budget spent"
 
         report(1, validate() if step > best.checks[-1].step else status)
-        network.load_state_dict(best.state)
-        damping = validator.calibrate(network.eval())
+        network.zero_grad()
+        network.load_state_dict(best.state, strict=False)
+        damping = validator.calibrate(network.eval(), 1.02 * budget.seconds - budget.elapsed)
     seconds = round(budget.elapsed, 2)
     return damping, Outcome(
-        ending=ending, steps=step, seconds=seconds, persistence=persistence, checks=tuple(best.checks)
+        ending=ending,
+        steps=step,
+        seconds=seconds,
+        stepping=round(stepping, 2),
+        weights=sum(map(Tensor.numel, optimiser.weights)),
+        persistence=persistence,
+        checks=tuple(best.checks),
     )

@@ -1,54 +1,70 @@
-"""Which frames train a model and which validate it."""
+"""All that the loop needs but the network."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
-from climatellm.core.errors import UserError
-from climatellm.core.periods import Period, Splits, Times, format_duration
-from climatellm.core.progress import log
-from climatellm.core.resources import format_size
-from climatellm.data.archive import Archive
-from climatellm.data.series import ScratchArray, Series
-from climatellm.training.windows import starts_in
-
-_FEWEST_TO_TRAIN = 8
-"""Windows. Validation needs one."""
+from climatellm.core.periods import Splits
+from climatellm.data.series import Series
+from climatellm.forecasting.rollout import Rollout
+from climatellm.networks.contract import Workload
+from climatellm.training.budget import Budget, Limit
+from climatellm.training.recipe import Recipe
+from climatellm.training.validation import Validator
+from climatellm.training.windows import Windows
 
 
-def _split(times: Times, train: Period | None, val: Period | None, step: np.timedelta64, history: int) -> Splits:
-    """The periods, each with enough unbroken runs of frames."""
-    for option, period in (("--train", train), ("--val", val)):
-        if period and len(times):
-            period.require_in(times, option)
-    needs = f"runs of {history + 1} times, {format_duration(step)} apart"
-    least = (1 if train and val else 2 if val else 10) * (history + 1)
-    if len(times) < max(least, history + _FEWEST_TO_TRAIN):
-        raise UserError(
-            f"The data has {len(times)} times at a step of {format_duration(step)} with all the variables. Training needs "
-            f"at least {max(least, 2 * history + _FEWEST_TO_TRAIN + 1)}, and does well from some thousands. "
-            "Give a longer record, or a shorter --step."
+@dataclass(frozen=True)
+class Plan:
+    rollout: Rollout
+    windows: Windows
+    validator: Validator
+    recipe: Recipe
+    direct_leads: list[int]
+    """In steps; none for a network that steps."""
+    area: Tensor
+    """(H, W): each cell's weight in the loss."""
+    workload: Workload
+    seconds: float
+    steps: float
+
+    @classmethod
+    def make(
+        cls,
+        series: Series,
+        splits: Splits,
+        rollout: Rollout,
+        history: int,
+        direct: bool,
+        recipe: Recipe,
+        limit: Limit,
+        focus: NDArray[np.bool_] | None = None,
+    ) -> Self:
+        """`series` holds anomalies. `focus` marks the cells of a region: only they validate, and they weigh most."""
+        schema, hardware = rollout.schema, rollout.hardware
+        cells, recipe = schema.grid.cells, recipe.sized(schema.grid.cells)
+        training, validation = (
+            Windows(series, p, schema, history, hardware.device) for p in (splits.train, splits.val)
         )
-    splits = Splits.choose(times, train, val)
-    for name, period, fewest in (("training", splits.train, _FEWEST_TO_TRAIN), ("validation", splits.val, 1)):
-        if (count := len(starts_in(times, period, step, history))) < fewest:
-            raise UserError(
-                f"The {name} period, {period}, has too few times: it holds {count} unbroken {needs}, and needs {fewest} "
-                f"(that is, {history + fewest} times in a row). Choose longer periods with --train and --val."
-            )
-    return splits
+        steps = limit.steps or (limit.epochs or 0) * math.ceil(len(training.starts) / recipe.batch)
+        effort = steps * recipe.batch * cells if steps else (limit.seconds or 0) * hardware.pace
+        inside = np.ones(schema.grid.shape) if focus is None else focus
+        scored, trained = (
+            torch.from_numpy((schema.grid.weights * shares).astype(np.float32)).to(hardware.device)
+            for shares in (inside, np.maximum(inside, recipe.outside))
+        )
+        leads = recipe.direct_leads(schema.step) if direct else []
+        validator = Validator(validation, rollout, scored, leads, recipe.rollout, effort)
+        workload = Workload(cells, len(training.starts) * len(schema.variables) * cells, effort)
+        return cls(
+            rollout, training, validator, recipe, leads, trained, workload, limit.seconds or math.inf, steps or math.inf
+        )
 
-
-def read_splits(
-    archive: Archive, train: Period | None, val: Period | None, step: np.timedelta64, history: int, memory: int
-) -> tuple[Series, Splits]:
-    """The frames of both periods. The periods are checked before the reading, and again without the empty frames."""
-    times = archive.common_times
-    splits = _split(times, train, val, step, history)
-    if train or val:
-        times = times[splits.train.holds(times) | splits.val.holds(times)]
-    series = Series.read(archive, times, memory // 2)
-    if isinstance(series.values, ScratchArray):
-        log.info(f"Streaming from disk, since the data would take over half of {format_size(memory)} of memory.")
-    if len(series.times) < len(times):
-        log.info(f"{len(times) - len(series.times)} times at which a variable has no values count as gaps.")
-        splits = _split(series.times, train, val, step, history)
-    return series, splits
+    def budget(self) -> Budget:
+        """This starts the clock."""
+        return Budget(self.seconds, self.steps, math.ceil(len(self.windows.starts) / self.recipe.batch))

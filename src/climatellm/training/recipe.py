@@ -3,9 +3,13 @@
 import math
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
+from climatellm.core.errors import UserError
+from climatellm.core.periods import format_duration, parse_duration
 from climatellm.core.settings import Settings
+from climatellm.data.selection import Names
 
 _BATCH_CELLS = 16_384
 
@@ -25,17 +29,29 @@ class Recipe(Settings):
     """The share of the budget in which it falls to zero."""
     rollout: int = Field(4, ge=1, le=120)
     """Steps in the multi-step loss; for a direct network, the longest lead."""
+    leads: Names = ()
+    """For a direct network: only these leads, as in `72h`, and not every step up to `rollout`."""
     rollout_from: float = Field(0.7, ge=0, le=1)
     """The share of the budget after which the loss is multi-step."""
     balance: bool = True
     """Weigh each variable and lead by its own error, so that a per cent gained counts the same in all."""
     averaging: float = Field(0.98, ge=0, lt=1)
+    outside: float = Field(0.01, ge=0, le=1)
+    """When adapting to a region, the weight of a cell outside it. The weather there is tomorrow's inside."""
+    early_stopping: bool = False
+    """Stop when validation worsens under a budget in steps or epochs too, as always under one in minutes."""
     clip: float = Field(1.0, gt=0)
 
     def sized(self, cells: int) -> "Recipe":
         """With the batch filled in, if it was left open."""
         fitting = 2 ** int(math.log2(_BATCH_CELLS / cells))
         return self.model_copy(update={"batch": self.batch or int(min(max(fitting, 2), 32))})
+
+    def direct_leads(self, step: np.timedelta64) -> list[int]:
+        """In steps."""
+        if odd := next((lead for lead in self.leads if parse_duration(lead) % step), None):
+            raise UserError(f"The lead {odd} under [recipe] is no multiple of the step, {format_duration(step)}.")
+        return sorted({int(parse_duration(lead) // step) for lead in self.leads} or range(1, self.rollout + 1))
 
     def rate_factor(self, spent: float) -> float:
         rising = (spent + 0.01 * self.warm_up) / self.warm_up if self.warm_up else 1

@@ -3,16 +3,19 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from climatellm.core.errors import UserError
 from climatellm.core.output import PathLike
+from climatellm.core.periods import Period
 from climatellm.data import weatherbench
 from climatellm.data.selection import Names, Selection, Text
 from climatellm.forecasting.hardware import Precision
 from climatellm.forecasting.record import CONFIG
+from climatellm.networks.adapters import Method
+from climatellm.training.budget import Limit
 
 DEFAULT_MINUTES = 5.0
 
@@ -36,6 +39,8 @@ class TrainSettings(Selection):
     precision: Precision = "auto"
     network: dict[str, Any] = Field(default_factory=dict)
     recipe: dict[str, Any] = Field(default_factory=dict)
+    adapt: dict[str, Any] = Field(default_factory=dict)
+    """Settings for `adapt` alone, which win over the others there."""
     made_with: dict[str, Any] = Field(default_factory=dict)
     """What a model's own config says of versions and hardware. It sets nothing."""
 
@@ -46,9 +51,29 @@ class TrainSettings(Selection):
         return self
 
     @property
-    def seconds(self) -> float | None:
-        """The budget, unless that is in steps or epochs."""
-        return None if self.steps or self.epochs else 60 * (self.minutes or DEFAULT_MINUTES)
+    def limit(self) -> Limit:
+        seconds = None if self.steps or self.epochs else 60 * (self.minutes or DEFAULT_MINUTES)
+        return Limit(seconds, self.steps, self.epochs)
+
+    @property
+    def periods(self) -> tuple[Period | None, Period | None]:
+        return Period.parse(self.train) if self.train else None, Period.parse(self.val) if self.val else None
+
+
+class AdaptSettings(TrainSettings):
+    """`preset` and `network` are the base's, whatever they say here, so that one file can serve both commands."""
+
+    method: Method = "lora"
+    rank: int | None = Field(None, ge=1, le=1024)
+    layers: Names = ("all",)
+    also: Names = ()
+    """Layers that train whole, beside the low-rank terms."""
+    merge: bool = False
+    base: Text = None
+    """Where the base is, if the model to adapt is itself an adapter whose base has moved."""
+
+
+Kind = TypeVar("Kind", bound=TrainSettings)
 
 
 def anchored(name: PathLike, folder: Path) -> str:
@@ -76,17 +101,26 @@ def _read(config: PathLike) -> dict[str, Any]:
         values["data"] = [anchored(str(name), path.parent) for name in ([data] if isinstance(data, str) else data)]
     if isinstance(values.get("out"), str):
         values["out"] = anchored(values["out"], path.parent)
-    TrainSettings.parse(values)
     return values
 
 
-def combine(config: PathLike | None, given: Mapping[str, Any]) -> TrainSettings:
-    """The file's settings under those `given`, of which None means not given."""
-    values = _read(config) if config else {}
+def names_output(config: PathLike | None) -> bool:
+    return config is not None and "out" in _read(config)
+
+
+def _over(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in given.items() if value is not None}
     dropped = list(_BUDGETS) if given.keys() & set(_BUDGETS) else []
     if "preset" in values and given.get("preset", values["preset"]) != values["preset"]:
-        dropped += _TABLES  # they describe the file's preset
+        dropped += _TABLES  # they describe the other preset
     values = {key: value for key, value in values.items() if key not in dropped}
     tables = {name: {**values[name], **given[name]} for name in _TABLES if name in values and name in given}
-    return TrainSettings.parse(values | given | tables)
+    return values | given | tables
+
+
+def combine(config: PathLike | None, given: Mapping[str, Any], kind: type[Kind]) -> Kind:
+    """The file's settings under those `given`, of which None means not given."""
+    values = _read(config) if config else {}
+    for_adapt = kind.parse(values).adapt
+    AdaptSettings.parse(for_adapt, "adapt")
+    return kind.parse(_over(_over(values, for_adapt) if kind is AdaptSettings else values, given))

@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import numpy as np
 import xarray as xr
@@ -21,7 +21,7 @@ from climatellm.core.periods import (
     parse_duration,
     with_history,
 )
-from climatellm.data.field import SEEN_ATTRIBUTE, Points
+from climatellm.data.field import BOUNDARY_ATTRIBUTE, SEEN_ATTRIBUTE, Points
 from climatellm.data.inventory import Inventory
 from climatellm.data.regrid import regridder
 from climatellm.data.selection import Reading
@@ -31,7 +31,6 @@ from climatellm.data.stacks import ForecastFile
 
 if TYPE_CHECKING:
     from climatellm.forecasting.forecaster import Forecaster
-    from climatellm.forecasting.hardware import Precision
     from climatellm.networks.saed.gates import Gates
 
 Entry: TypeAlias = Union["Forecaster", PathLike, xr.Dataset]
@@ -43,6 +42,7 @@ class Contestant(ABC):
     variables: Sequence[str]
     seen: list[Period]
     """The periods that it was trained or validated on, as far as it says."""
+    truth_on_rim = False
 
     @abstractmethod
     def grid(self, name: str) -> Grid: ...
@@ -71,6 +71,7 @@ class FileContestant(Contestant):
         self.file = ForecastFile.open(source, reading)
         self.origin, self.variables = self.file.stack.origin, list(self.file.stack.meanings)
         self.seen = [Period.parse(text) for text in self.file.attributes.get(SEEN_ATTRIBUTE, "").split()]
+        self.truth_on_rim = self.file.attributes.get(BOUNDARY_ATTRIBUTE) == "truth"
 
     def grid(self, name: str) -> Grid:
         return self.file.stack.grid(name)
@@ -133,7 +134,7 @@ class ModelContestant(Contestant):
         return gates if (gates := Gates(self.model.network)).blocks else None
 
 
-def enter(entry: Entry, reading: Reading, undamped: bool, device: str, precision: str) -> Contestant:
+def enter(entry: Entry, reading: Reading, undamped: bool, **loading: Any) -> Contestant:
     """Scoring files needs no torch, so that is imported only for a model."""
     if isinstance(entry, xr.Dataset):
         return FileContestant(entry, reading)
@@ -144,4 +145,4 @@ def enter(entry: Entry, reading: Reading, undamped: bool, device: str, precision
 
     if isinstance(entry, Forecaster):
         return ModelContestant(entry, "the model", undamped)
-    return ModelContestant(load(entry, device=device, precision=cast("Precision", precision)), str(entry), undamped)
+    return ModelContestant(load(entry, **loading), str(entry), undamped)

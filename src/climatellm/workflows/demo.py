@@ -6,7 +6,7 @@ from climatellm.data.atmosphere import simulate
 from climatellm.forecasting.hardware import Hardware
 from climatellm.forecasting.storage import save
 from climatellm.reporting.evaluation import FILES, Evaluation
-from climatellm.workflows.config import combine
+from climatellm.workflows.config import TrainSettings, combine
 from climatellm.workflows.evaluate import evaluate
 from climatellm.workflows.forecast import forecast
 from climatellm.workflows.train import run
@@ -24,7 +24,7 @@ def demo(
     overwrite: bool = False,
 ) -> Evaluation:
     """Simulate, train, forecast and evaluate. `out` gets the weather, the model, a forecast and `report.html`."""
-    settings = combine(None, {"minutes": minutes, "seed": seed, "device": device})
+    settings = combine(None, {"minutes": minutes, "seed": seed, "device": device}, TrainSettings)
     Hardware.choose(device)
     output = Output.claim(out, overwrite, (_DATA, _MODEL, _FORECAST, *FILES))
     log.info(f"Simulating {days} days of a two-layer atmosphere. This weather is made up.")

@@ -39,6 +39,7 @@ class _Options(Reading):
     skip_missing: bool = False
     undamped: bool = False
     seed: int = Field(0, ge=0)
+    base: Text = None
     device: str = "auto"
     precision: str = "auto"
     overwrite: bool = False
@@ -56,7 +57,7 @@ def evaluate(
 
     `against` gives other models or forecasts to compare with, as a list or by name. `options` are those of the command:
     `period`, `every`, `lead`, `region`, `variables`, `metrics`, `climatology`, `allow_seen`, `skip_missing`, `undamped`,
-    `rename`, `select`, `memory`, `seed`, `device`, `precision` and `overwrite`.
+    `rename`, `select`, `memory`, `seed`, `base`, `device`, `precision` and `overwrite`.
     """
     chosen = _Options.parse(options)
     if unknown := [name for name in chosen.metrics if name not in METRICS]:
@@ -68,7 +69,8 @@ def evaluate(
     inputs = [Path(e).expanduser() for e in (*entries.values(), chosen.climatology) if isinstance(e, str | os.PathLike)]
     output = None if out is None else Output.claim(out, chosen.overwrite, FILES, [*inputs, *files_in(data)])
 
-    contestants = [enter(entry, chosen, chosen.undamped, chosen.device, chosen.precision) for entry in entries.values()]
+    loading = chosen.model_dump(include={"base", "device", "precision"})
+    contestants = [enter(entry, chosen, chosen.undamped, **loading) for entry in entries.values()]
     inventory = Inventory(data, chosen, protocol.offered(contestants))
     names = protocol.common_variables(contestants, inventory, chosen.variables)
     grid = protocol.common_grid(contestants, inventory, names, regions)
@@ -124,6 +126,7 @@ def evaluate(
         leads=leads,
         climatology=normal.description if normal else "",
         seen=bool(seen.any()) and chosen.allow_seen,
+        truth_on_rim=[name for name, each in zip(entries, contestants, strict=True) if each.truth_on_rim],
         skip_missing=chosen.skip_missing,
         undamped=chosen.undamped,
         block=scorer.block,

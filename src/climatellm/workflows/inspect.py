@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from climatellm.core.errors import UserError, listing
+from climatellm.core.output import PathLike
 from climatellm.core.periods import Period, Times, format_duration, format_time
 from climatellm.core.progress import progress
 from climatellm.data.archive import Archive
@@ -153,12 +154,21 @@ def _describe_data(data: Data, selection: Selection) -> Description:
     )
 
 
+def _adaptation(model: "Forecaster") -> str:
+    if "method" not in (config := model.record.config):
+        return ""
+    base = f"on {model.lineage[1].path}" if model.adaptation else "merged"
+    return (
+        f"by {config['method']} to {config.get('region', 'its grid')}, {model.record.outcome.weights:,} weights, {base}"
+    )
+
+
 def _describe_model(model: "Forecaster", path: str) -> Description:
     schema, record, outcome = model.schema, model.record, model.record.outcome
-    weights = sum(tensor.numel() for tensor in model.network.state_dict().values())
     hours = listing(f"{str(np.datetime64(0, 'm') + hour)[11:16]}" for hour in model.statistics.climatology.hours)
     facts = {
-        "Network": f"{record.config['preset']}, {weights:,} weights",
+        "Network": f"{record.config['preset']}, {model.network.size:,} weights",
+        "Adapted": _adaptation(model),
         "Needs": f"{model.network.history} frames of its inputs, {format_duration(schema.step)} apart, at {hours} UTC",
         "Grid": str(schema.grid),
         "Static maps": f"{listing(schema.maps)} (kept in the model)" * bool(schema.maps),
@@ -166,6 +176,7 @@ def _describe_model(model: "Forecaster", path: str) -> Description:
         "Source": record.source,
         "Trained on": record.seen[0],
         "Validated on": record.seen[1],
+        "Base saw": listing(dict.fromkeys(record.seen[2:])) * (len(record.seen) > 2),
         "Training": f"{outcome.steps} steps in {outcome.seconds:.0f} s ({outcome.ending})",
         "Validation": f"error {outcome.best.error:.4f}, against persistence's {outcome.persistence:.4f}",
         "Made with": listing(f"{name} {version}" for name, version in record.config["made_with"].items()),
@@ -185,11 +196,11 @@ def _describe_model(model: "Forecaster", path: str) -> Description:
     return Description(facts, pd.DataFrame.from_dict(rows, "index").rename_axis("variable"), advice)
 
 
-def inspect(data: Data, **selection: Any) -> Description:
+def inspect(data: Data, *, base: PathLike | None = None, **selection: Any) -> Description:
     """Describe DATA, or a model folder. `selection` is as for `open_data`."""
     first, *others = as_sources(data)
     if isinstance(first, str | os.PathLike) and not others and is_model(Path(first).expanduser()):
         from climatellm.forecasting.storage import load
 
-        return _describe_model(load(first, device="cpu"), str(first))
+        return _describe_model(load(first, base=base, device="cpu"), str(first))
     return _describe_data(data, Selection.parse(selection))

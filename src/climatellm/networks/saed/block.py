@@ -18,6 +18,7 @@ Evolution = Literal["shared", "banded"]
 band (algorithm 1)."""
 
 SCALE_WIDTH = 16
+LAYER_GROUPS = {"attention": ("*.kernel.*",), "fc1": ("*.experts.*.0",), "fc2": ("*.experts.*.2",)}
 
 
 class DualState(NamedTuple):

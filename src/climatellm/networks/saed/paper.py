@@ -1,7 +1,7 @@
 """The `paper` preset: SAED-Former on the spectra of the fields themselves, with no grid-space blocks."""
 
 from dataclasses import replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 from einops import rearrange
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from climatellm.core.errors import UserError
 from climatellm.networks.contract import Inputs, Network, NetworkSettings, Prediction, Signature
-from climatellm.networks.saed.block import Evolution
+from climatellm.networks.saed.block import LAYER_GROUPS, Evolution
 from climatellm.networks.saed.former import Heads, SAEDFormer
 from climatellm.networks.saed.losses import frequency_loss
 from climatellm.networks.saed.spectrum import modes_of
@@ -44,6 +44,7 @@ class PaperNetwork(Network):
 
     Settings = PaperSettings
     settings: PaperSettings
+    layer_groups: ClassVar = Network.layer_groups | LAYER_GROUPS
 
     def __init__(self, signature: Signature, settings: PaperSettings) -> None:
         super().__init__(signature, settings)

@@ -1,0 +1,54 @@
+"""Which frames train a model and which validate it."""
+
+import numpy as np
+
+from climatellm.core.errors import UserError
+from climatellm.core.periods import Period, Splits, Times, format_duration
+from climatellm.core.progress import log
+from climatellm.core.resources import format_size
+from climatellm.data.archive import Archive
+from climatellm.data.series import ScratchArray, Series
+from climatellm.training.windows import starts_in
+
+_FEWEST_TO_TRAIN = 8
+"""Windows. Validation needs one."""
+
+
+def _split(times: Times, train: Period | None, val: Period | None, step: np.timedelta64, history: int) -> Splits:
+    """The periods, each with enough unbroken runs of frames."""
+    for option, period in (("--train", train), ("--val", val)):
+        if period and len(times):
+            period.require_in(times, option)
+    needs = f"runs of {history + 1} times, {format_duration(step)} apart"
+    least = (1 if train and val else 2 if val else 10) * (history + 1)
+    if len(times) < max(least, history + _FEWEST_TO_TRAIN):
+        raise UserError(
+            f"The data has {len(times)} times at a step of {format_duration(step)} with all the variables. Training needs "
+            f"at least {max(least, 2 * history + _FEWEST_TO_TRAIN + 1)}, and does well from some thousands. "
+            "Give a longer record, or a shorter --step."
+        )
+    splits = Splits.choose(times, train, val)
+    for name, period, fewest in (("training", splits.train, _FEWEST_TO_TRAIN), ("validation", splits.val, 1)):
+        if (count := len(starts_in(times, period, step, history))) < fewest:
+            raise UserError(
+                f"The {name} period, {period}, has too few times: it holds {count} unbroken {needs}, and needs {fewest} "
+                f"(that is, {history + fewest} times in a row). Choose longer periods with --train and --val."
+            )
+    return splits
+
+
+def read_splits(
+    archive: Archive, train: Period | None, val: Period | None, step: np.timedelta64, history: int, memory: int
+) -> tuple[Series, Splits]:
+    """The frames of both periods. The periods are checked before the reading, and again without the empty frames."""
+    times = archive.common_times
+    splits = _split(times, train, val, step, history)
+    if train or val:
+        times = times[splits.train.holds(times) | splits.val.holds(times)]
+    series = Series.read(archive, times, memory // 2)
+    if isinstance(series.values, ScratchArray):
+        log.info(f"Streaming from disk, since the data would take over half of {format_size(memory)} of memory.")
+    if len(series.times) < len(times):
+        log.info(f"{len(times) - len(series.times)} times at which a variable has no values count as gaps.")
+        splits = _split(series.times, train, val, step, history)
+    return series, splits

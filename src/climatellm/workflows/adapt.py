@@ -1,0 +1,224 @@
+"""From a model and DATA to a better model for one region."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from climatellm.core.errors import UserError, listing
+from climatellm.core.grid import Floats, Grid
+from climatellm.core.output import Output, PathLike
+from climatellm.core.periods import Period, format_duration
+from climatellm.core.progress import log
+from climatellm.core.region import Region
+from climatellm.data.archive import Archive
+from climatellm.data.field import Points
+from climatellm.data.inventory import Inventory
+from climatellm.data.regrid import covers, regridder
+from climatellm.data.sources import Data, files_in
+from climatellm.forecasting import storage
+from climatellm.forecasting.forecaster import Adaptation, Forecaster
+from climatellm.forecasting.hardware import Hardware
+from climatellm.forecasting.record import FILES, Record
+from climatellm.forecasting.rollout import Rollout
+from climatellm.forecasting.schema import Schema
+from climatellm.forecasting.statistics import Statistics
+from climatellm.networks import adapters
+from climatellm.networks.contract import Network
+from climatellm.networks.presets import find_preset
+from climatellm.training.loop import fit
+from climatellm.training.plan import Plan
+from climatellm.training.recipe import Recipe
+from climatellm.training.splits import read_splits
+from climatellm.training.validation import overall
+from climatellm.workflows import fitting
+from climatellm.workflows.config import AdaptSettings, combine
+
+_FEWEST_CELLS, _SHORTEST_SIDE = 4, 4
+
+_RECIPE = {"rollout": 8, "rollout_from": 0.3, "weight_decay": 0.0}
+_RATES: dict[str, dict[str, float]] = {
+    "lora": {"rate": 2e-3, "muon_rate": 3e-3},
+    "glora": {"rate": 2e-3, "muon_rate": 3e-3},
+    "full": {"rate": 5e-4, "muon_rate": 1e-3},
+    "head": {"rate": 1e-3},
+}
+
+
+def adapt(
+    model: Forecaster | PathLike,
+    data: Data | None = None,
+    out: PathLike | None = None,
+    *,
+    config: PathLike | None = None,
+    **options: Any,
+) -> Forecaster:
+    """Adapt a model to a `region` of its own grid, or to files that cover only a region, and save it to `out` if given.
+
+    `options` are those of `train`, and `method`, `rank`, `layers`, `also`, `merge` and `base`.
+    """
+    return run(model, data, combine(config, options | {"out": None if out is None else os.fspath(out)}, AdaptSettings))
+
+
+def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings) -> Forecaster:
+    sources, hardware = fitting.sources_of(data, settings), Hardware.choose(settings.device, settings.precision)
+    region = Region.parse(settings.region) if settings.region else None
+    base = model if isinstance(model, Forecaster) else storage.load(model, base=settings.base, device="cpu")
+    if settings.out and not base.lineage and not settings.merge:
+        raise UserError("An adapter names its base by its folder, and this model has none. Save and load it, or merge.")
+    inputs = [*files_in(sources), *(stored.path for stored in base.lineage)]
+    output = None if settings.out is None else Output.claim(settings.out, settings.overwrite, FILES, inputs)
+    # A direct network keeps its leads, unless it is given others.
+    kept = {"leads": base.record.config["recipe"]["leads"], "rollout": base.record.config["recipe"]["rollout"]}
+    defaults = _RECIPE | _RATES[settings.method] | (kept if base.network.direct else {})
+    recipe = Recipe.parse(defaults | settings.recipe, "recipe")
+    if settings.method in ("lora", "glora") and settings.rank is None:
+        settings = settings.model_copy(
+            update={"rank": adapters.default_rank(base.network, settings.method, settings.layers)}
+        )
+
+    inventory = Inventory(sources, settings.model_copy(update={"region": None}))
+    archive, own_grid = _open(base, inventory, settings)
+    schema = replace(base.schema, grid=archive.grid)
+    focus = _focus(region, schema.grid)
+    train, val = _periods(base, archive, settings)
+    series, splits = read_splits(archive, train, val, schema.step, base.network.history, inventory.memory)
+    if shared := next((period for period in base.record.trained_periods if period.overlaps(splits.val)), None):
+        log.warning(f"The base trained on {shared}, so validating on {splits.val} flatters it. Choose another --val.")
+    statistics = Statistics.fit(series, splits.train.holds(series.times), schema.step) if own_grid else base.statistics
+    static = _maps(base, archive) if own_grid else base.static
+    fitting.normalise(series, splits, statistics)
+    rollout = Rollout(schema, statistics, static, hardware)
+    plan = Plan.make(series, splits, rollout, base.network.history, base.network.direct, recipe, settings.limit, focus)
+
+    with fitting.seeded(settings.seed):
+        plain = _rebuilt(base, schema, None, hardware)
+        network = _rebuilt(base, schema, region, hardware)
+        adapters.attach(network, settings.method, settings.rank or 0, settings.layers, settings.also)
+        fitting.announce(_what_trains(network, plain, settings), plan, splits)
+        budget = plan.budget()
+        before = plan.validator.errors(plain)
+        budget.seconds -= budget.elapsed  # kept for the adapter's own scores
+        damping, outcome = fit(network, plan, budget, settings.seed)
+        changes, after = adapters.changes_of(network), plan.validator.errors(network)
+    fitting.conclude(outcome)
+
+    if helps := outcome.best.step > 0 and overall(after) < overall(before):
+        network = _rebuilt(base, schema, region, hardware)
+        adapters.apply(network, changes)
+        log.info(_side_by_side(before, after, plan))
+    else:
+        network, changes = plain, {}
+        damping = damping if own_grid else base.damping
+        log.warning("Adapting did not help on validation, so the adapter keeps the base's weights as they are.")
+    settings = settings.model_copy(update={"preset": base.record.config["preset"]})
+    record = Record(
+        config=fitting.settled(settings, sources, network, plan, splits),
+        seen=(str(splits.train), str(splits.val), *base.record.seen),
+        direct_leads=tuple(plan.direct_leads) if helps else base.record.direct_leads,
+        source="; ".join(filter(None, dict.fromkeys([archive.source, base.record.source]))),
+        outcome=outcome,
+    )
+    adaptation = None if settings.merge else Adaptation(base, changes)
+    adapted = Forecaster(network, schema, statistics, static, damping, record, hardware, adaptation)
+    return storage.write(adapted, output) if output else adapted
+
+
+def _open(base: Forecaster, inventory: Inventory, settings: AdaptSettings) -> tuple[Archive, bool]:
+    """The data on the base's grid where it covers that, and else on its own; and whether it is its own."""
+    schema = base.schema
+    asked = inventory.names(settings.variables + settings.targets) if settings.variables + settings.targets else ()
+    if others := [name for name in asked if name not in schema.variables]:
+        raise UserError(
+            f"The base has no {listing(others)}. It forecasts {listing(schema.outputs)}: leave out --variables."
+        )
+    if settings.step and inventory.training_step(schema.variables) != schema.step:
+        raise UserError(
+            f"The base's step is {format_duration(schema.step)}, and an adapter keeps it. Leave out --step."
+        )
+    names = inventory.names(schema.variables)
+    other_spacing = settings.grid is not None and not np.allclose(schema.grid.spacing, settings.grid, rtol=1e-3)
+    own_grid = other_spacing or not all(covers(grid, schema.grid) for grid in inventory.native_grids(names))
+    if own_grid:
+        archive = inventory.open(names, step=schema.step)
+    else:
+        archive = inventory.open(names, schema.grid, schema.step, base.phase, maps=False)
+    archive.require_like({name: schema.attributes[name] for name in schema.variables}, "the base")
+    fitting.require_within_limit(archive.grid)
+    if min(archive.grid.shape) < _SHORTEST_SIDE:
+        raise UserError(
+            f"The data's grid ({archive.grid}) is too small for the network. Give {_SHORTEST_SIDE} cells each way."
+        )
+    return archive, own_grid
+
+
+def _focus(region: Region | None, grid: Grid) -> NDArray[np.bool_] | None:
+    if region is None:
+        return None
+    if (mask := region.mask(grid)).sum() < _FEWEST_CELLS:
+        raise UserError(
+            f"The region {region.name} is too small for the network: it has {mask.sum()} of the cells of the grid ({grid}), "
+            f"and needs {_FEWEST_CELLS}. Widen it, or adapt to files that cover only the region, on their finer grid."
+        )
+    return mask
+
+
+def _periods(base: Forecaster, archive: Archive, settings: AdaptSettings) -> tuple[Period | None, Period | None]:
+    """Those given; or, on the base's own years, the base's, so that its test period stays unseen."""
+    own = base.record.seen_periods[:2]
+    if not settings.train and not settings.val and all(period.holds(archive.common_times).any() for period in own):
+        return own[0], own[1]
+    return settings.periods
+
+
+def _maps(base: Forecaster, archive: Archive) -> Floats:
+    """The base's static maps on a new grid: the data's own where it has them, and else the base's, or none."""
+    own, grid = archive.static(), archive.grid
+    maps = np.zeros((len(base.static), *grid.shape), np.float32)
+    if covers(base.schema.grid, grid):
+        maps = regridder(Points.of(base.schema.grid), grid).whole(base.static).copy()
+    for place, name in enumerate(base.schema.maps):
+        maps[place] = own.get(name, maps[place])
+    return maps
+
+
+def _rebuilt(base: Forecaster, schema: Schema, region: Region | None, hardware: Hardware) -> Network:
+    """A copy of the base's network for this grid and region. The base's own is never touched."""
+    if not any(True for _ in base.network.parameters()):
+        raise UserError(f"A model of the preset {base.record.config['preset']} has no weights to adapt. Train it anew.")
+    shape = base.network.settings.focused(region.name) if region else base.network.settings
+    network = find_preset(base.record.config["preset"]).network(schema.signature, shape)
+    try:
+        network.load_state_dict(base.network.state_dict())
+    except RuntimeError:
+        raise UserError(
+            f"The base's weights are tied to its grid ({base.schema.grid}). Give data that covers it."
+        ) from None
+    return network.to(hardware.device).eval()
+
+
+def _what_trains(network: Network, plain: Network, settings: AdaptSettings) -> str:
+    sizes = {name: change.numel() for name, change in adapters.changes_of(network).items()}
+    trained, low_rank, total = sum(sizes.values()), sum(n for name, n in sizes.items() if ":" in name), plain.size
+    how = f" of rank {settings.rank} on {listing(settings.layers)} layers" * bool(low_rank)
+    split = f", {low_rank:,} of them low-rank and the rest whole layers" * (0 < low_rank < trained)
+    return f"{settings.method}{how} trains {trained:,} weights ({trained / total:.1%} of the base's {total:,}){split}"
+
+
+def _side_by_side(before: Floats, after: Floats, plan: Plan) -> str:
+    schema, leads = plan.rollout.schema, plan.validator.checked_leads
+    scale = plan.rollout.output_statistics.scale.ravel()
+    shown = sorted({0, len(leads) // 2 - (len(leads) > 1), len(leads) - 1})
+    rows = {
+        (name, format_duration(leads[lead] * schema.step)): {
+            "base": f"{before[lead, place] * scale[place]:.4g}",
+            "adapter": f"{after[lead, place] * scale[place]:.4g}",
+            "change": f"{after[lead, place] / before[lead, place] - 1:+.1%}",
+        }
+        for place, name in enumerate(schema.outputs)
+        for lead in shown
+    }
+    return f"Validation RMSE, undamped:\n{pd.DataFrame.from_dict(rows, 'index').to_string()}"
