@@ -65,3 +65,17 @@ def test_grib_totals_since_the_start_of_a_run_are_differenced(tmp_path):
         (total, "2020-01-01", keys | {"stepRange": f"0-{6 * n}"}) for n, total in enumerate(SIX_HOURLY.cumsum(0), 1)
     ]
     check(open_data(write_grib(tmp_path / "run.grib", messages, edition=1)), SIX_HOURLY, "6h")
+
+
+def test_running_totals_are_told_despite_dry_days_with_the_noise_of_packing():
+    amounts = HOURLY * (np.arange(72) >= 48)[:, None, None]
+    totals = amounts.reshape(3, 24, *GLOBE.shape).cumsum(1).reshape(HOURLY.shape)
+    noisy = totals + np.random.default_rng(2).uniform(0, 4e-8, totals.shape)
+    np.testing.assert_allclose(open_data(era5(noisy)).tp, amounts, atol=1e-7)
+
+
+def test_a_flux_that_turns_at_night_is_told_either_way():
+    sun = np.cos(2 * np.pi * np.arange(1, 73) / 24)[:, None, None] * np.ones(GLOBE.shape)
+    amounts = np.where(sun < 0, 6e5, 1e5) * sun
+    for values in (amounts, amounts.reshape(3, 24, *GLOBE.shape).cumsum(1).reshape(amounts.shape)):
+        np.testing.assert_allclose(open_data(dataset(WHEN, sshf=(values, "J m**-2"))).sshf, amounts, atol=2)

@@ -179,3 +179,52 @@ def test_the_lazy_dataset_indexes_like_a_loaded_one():
         {"time": []},
     ):
         np.testing.assert_array_equal(open_data(clean).msl.isel(key), clean.msl.isel(key))
+
+
+def test_both_fields_of_a_grib_message_that_holds_u_and_v_are_read(tmp_path):
+    u, v = (
+        write_grib(tmp_path / name, [(FLAT * value, "2020-01-01", GRID | {"shortName": name})]).read_bytes()
+        for name, value in (("10u", 3), ("10v", -4))
+    )
+    place = 16
+    while v[place + 4] != 4:  # from the product definition on, the second field repeats the sections
+        place += int.from_bytes(v[place : place + 4])
+    body = u[16:-4] + v[place:]
+    (tmp_path / "both.grib2").write_bytes(u[:8] + (16 + len(body)).to_bytes(8) + body)
+    assert {name: float(field.mean()) for name, field in open_data(tmp_path / "both.grib2").items()} == {
+        "u10": 3,
+        "v10": -4,
+    }
+
+
+def test_grib_fields_of_one_name_in_other_layers_are_kept_apart(tmp_path):
+    layers = [{"typeOfLevel": "isobaricInhPa", "level": 850}, {"typeOfLevel": "tropopause"}]
+    layers += [{"typeOfLevel": "pressureFromGroundLayer", "topLevel": 30, "bottomLevel": bottom} for bottom in (0, 10)]
+    path = write_grib(
+        tmp_path / "gfs",
+        [(FLAT * (270 + n), "2020-01-01", GRID | {"shortName": "t"} | keys) for n, keys in enumerate(layers)],
+    )
+    read = open_data(path)
+    assert sorted(float(field.mean()) for field in read.values()) == [270, 271, 272, 273]
+    assert (read.t850 == 270).all()
+
+
+def test_grib_rows_that_alternate_in_direction_are_straightened(tmp_path):
+    stored = (field := waves(1).t2m[0].values).copy()
+    stored[1::2] = field[1::2, ::-1]
+    path = write_grib(
+        tmp_path / "zigzag", [(stored, "2020-01-01", GRID | {"shortName": "2t", "alternativeRowScanning": 1})]
+    )
+    np.testing.assert_allclose(open_data(path).t2m[0], field, atol=1e-3)
+
+
+def test_hybrid_levels_are_no_pressures_whatever_their_unit():
+    data = waves(2).t2m.rename("t").expand_dims(lev=[850.5, 992.5])
+    data.lev.attrs = {"units": "hPa", "long_name": "hybrid level at midpoints"}
+    with pytest.raises(UserError, match="--select lev="):
+        open_data(data)
+
+
+def test_a_global_grid_whose_spacing_does_not_divide_the_circle_reads():
+    data = waves(2).isel(longitude=slice(None, None, 3))
+    np.testing.assert_array_equal(open_data(data).msl, data.msl)

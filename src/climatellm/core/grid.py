@@ -39,7 +39,7 @@ def arrange_longitudes(longitude: Floats) -> tuple[Places, Floats]:
     order = np.argsort(wrapped, kind="stable")
     order = order[np.r_[True, np.diff(wrapped[order]) > TOLERANCE]]
     gaps = np.diff(wrapped[order], append=wrapped[order[0]] + 360)
-    west = (gaps.argmax() + 1) % len(order) if gaps.max() > 1.5 * gaps.min() else 0
+    west = (gaps.argmax() + 1) % len(order) if gaps.max() > 1.5 * np.median(gaps) else 0
     order = np.roll(order, -west)
     arranged = wrapped[order]
     if west:

@@ -24,11 +24,15 @@ class Quantity:
     aliases: str = ""
 
     @property
+    def signed(self) -> bool:
+        return self.low == -self.high
+
+    @property
     def units(self) -> str:
         return {"height": "m", "water": "m"}.get(self.family, self.family)
 
 
-_T, _WIND = ("K", 100, 400), ("m s-1", -300, 300)
+_T, _WIND, _FLUX = ("K", 100, 400), ("m s-1", -300, 300), ("J m-2", -1e10, 1e10)
 _RAIN, _SUN, _SHARE = ("water", -0.01, 5), ("J m-2", -1e4, 1e10), ("1", -0.01, 1.01)
 
 # fmt: off
@@ -45,7 +49,7 @@ CATALOGUE = (
     Quantity("ciwc", "levels", "Specific cloud ice water content", "kg kg-1", -0.01, 0.1),
     Quantity("clwc", "levels", "Specific cloud liquid water content", "kg kg-1", -0.01, 0.1),
     Quantity("t2m", "single", "2 m temperature", *_T, "air_temperature", "2t tas tmp2m 2m_temperature 2_metre_temperature"),
-    Quantity("d2m", "single", "2 m dewpoint", *_T, "dew_point_temperature", "2d tdps 2m_dewpoint_temperature"),
+    Quantity("d2m", "single", "2 m dewpoint", *_T, "dew_point_temperature", "2d tdps t2mdew 2m_dewpoint_temperature"),
     Quantity("r2m", "single", "2 m relative humidity", "%", -30, 250, "relative_humidity", "2r hurs rh2m"),
     Quantity("q2m", "single", "2 m specific humidity", "kg kg-1", -0.01, 0.1, "specific_humidity", "2sh sh2 huss"),
     Quantity("u10", "single", "10 m eastward wind", *_WIND, "eastward_wind", "10u u10m uas 10m_u_component_of_wind"),
@@ -56,7 +60,7 @@ CATALOGUE = (
     Quantity("sp", "single", "Surface pressure", "Pa", 2e4, 1.3e5, "surface_air_pressure", "ps psfc"),
     Quantity("skt", "single", "Skin temperature", *_T, "surface_temperature", "ts"),
     Quantity("sst", "single", "Sea surface temperature", "K", 200, 350, "sea_surface_temperature", "tos"),
-    Quantity("siconc", "single", "Sea ice cover", *_SHARE, "sea_ice_area_fraction", "ci icec"),
+    Quantity("siconc", "single", "Sea ice cover", *_SHARE, "sea_ice_area_fraction", "ci sic icec"),
     Quantity("tcc", "single", "Total cloud cover", *_SHARE, "cloud_area_fraction", "clt tcdc"),
     Quantity("tcwv", "single", "Total column water vapour", "kg m-2", -10, 200, "atmosphere_mass_content_of_water_vapor", "prw pwat pr_wtr"),
     Quantity("swvl1", "single", "Volumetric soil water layer 1", "m3 m-3", -0.1, 1.1),
@@ -69,6 +73,17 @@ CATALOGUE = (
     Quantity("ssrd", "accumulated", "Surface solar radiation downwards", *_SUN),
     Quantity("strd", "accumulated", "Surface thermal radiation downwards", *_SUN),
     Quantity("tisr", "accumulated", "TOA incident solar radiation", *_SUN),
+    Quantity("pev", "accumulated", "Potential evaporation", "water", -5, 5),
+    Quantity("smlt", "accumulated", "Snowmelt", *_RAIN),
+    Quantity("sro", "accumulated", "Surface runoff", *_RAIN),
+    Quantity("ssro", "accumulated", "Sub-surface runoff", *_RAIN),
+    Quantity("fdir", "accumulated", "Direct solar radiation at the surface", *_SUN),
+    Quantity("ssr", "accumulated", "Surface net solar radiation", *_SUN),
+    Quantity("tsr", "accumulated", "Top net solar radiation", *_SUN),
+    Quantity("str", "accumulated", "Surface net thermal radiation", *_FLUX),
+    Quantity("ttr", "accumulated", "Top net thermal radiation", *_FLUX),
+    Quantity("slhf", "accumulated", "Surface latent heat flux", *_FLUX),
+    Quantity("sshf", "accumulated", "Surface sensible heat flux", *_FLUX),
     Quantity("orography", "static", "Orography", "height", -1000, 9000, "surface_altitude", "orog geopotential_at_surface surface_geopotential"),
     Quantity("lsm", "static", "Land-sea mask", *_SHARE, "land_area_fraction", "land sftlf land_binary_mask"),
     Quantity("slt", "static", "Soil type", "1", -1, 100),

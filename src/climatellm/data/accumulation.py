@@ -11,29 +11,37 @@ from climatellm.core.progress import log
 from climatellm.data.meaning import PERIOD_ATTRIBUTE
 from climatellm.data.track import Reader, Track
 
-_ENOUGH_CHANGES = 2000
-_MOST_FALLS = 0.15
+_ENOUGH_CHANGES, _ENOUGH_DAYS = 2000, 8
+_TRACE = 1e-6
+"""Metres of water that are only the noise of packing."""
 
 
 def _midnight_before(times: Times) -> Times:
     return (times - SECOND).astype("M8[D]").astype("M8[s]")
 
 
-def _is_running_total(track: Track, reader: Reader) -> bool:
-    """Whether values grow through each day and start afresh after 00 UTC, as ERA5-Land's do. Its files do not say so."""
-    days = _midnight_before(track.times)
-    noise = max(meaning.field.cube.quantum * meaning.conversion.factor for meaning in track.meanings)
-    counts = np.zeros((2, 2))  # rises and falls, within a day and over its end
+def _is_running_total(track: Track, reader: Reader, spacing: np.timedelta64) -> bool:
+    """Whether values grow through each day and start afresh after 00 UTC. ERA5-Land's do, and do not say so."""
+    days, variable = _midnight_before(track.times), track.meanings[0].variable
+    packing = 2 * max(meaning.field.cube.quantum * meaning.conversion.factor for meaning in track.meanings)
+    noise = max(packing, _TRACE if variable and variable.quantity.family == "water" else 0)
+    sizes, count, signs = np.zeros((2, 2)), 0, np.zeros(2)  # rises and falls, within a day and over its end
     firsts = np.flatnonzero(np.r_[True, days[1:] != days[:-1]])
-    for first, stop in zip(firsts, [*firsts[1:] + 1, len(days)], strict=True):
-        changes = np.diff(abs(reader.read([track], track.times[first:stop])), axis=0)
+    for day, (first, stop) in enumerate(zip(firsts, [*firsts[1:] + 1, len(days)], strict=True), 1):
+        values = reader.read([track], track.times[first:stop])
+        signs += np.nansum(values.clip(min=0)), -np.nansum(values.clip(max=0))
+        changes = np.nan_to_num(np.diff(abs(values), axis=0))
+        changes[abs(changes) <= noise] = 0
         over = days[first + 1 : stop] != days[first]
-        for row, part in enumerate((changes[~over], changes[over])):
-            counts[row] += (part > 2 * noise).sum(), (part < -2 * noise).sum()
-        if counts[0].sum() >= _ENOUGH_CHANGES and counts[1].any():
+        changes[over] *= abs(values[:-1][over]) > noise  # after a dry day, a fresh start looks like carrying on
+        sizes += [(part.clip(min=0).sum(), -part.clip(max=0).sum()) for part in (changes[~over], changes[over])]
+        if (count := count + np.count_nonzero(changes)) >= _ENOUGH_CHANGES and day >= _ENOUGH_DAYS:
             break
-    (rises, falls), (carried_over, resets) = counts
-    return bool(falls < _MOST_FALLS * rises and carried_over <= resets)
+    # A total of one sign never falls. One of a flux that turns at night does, but far less than hourly amounts would.
+    one_sign = signs.min() <= 1e-4 * signs.max() and not (variable and variable.quantity.signed)
+    most_falls = 0.01 if one_sign else 0.5 if spacing <= 3 * HOUR else 0.15
+    (rises, falls), (carried_over, resets) = sizes
+    return bool(falls < most_falls * rises and carried_over <= resets)
 
 
 def _beginnings(track: Track, reader: Reader) -> Times | None:
@@ -48,7 +56,7 @@ def _beginnings(track: Track, reader: Reader) -> Times | None:
     # GRIB steps of one hour are not taken at their word, as ERA5-Land's running totals may carry them.
     if stated and ((track.times - since > HOUR).any() or track.meanings[0].stated_period is not None):
         return since
-    if spacing is not None and spacing < DAY and _is_running_total(track, reader):
+    if spacing is not None and spacing < DAY and _is_running_total(track, reader, spacing):
         return _midnight_before(track.times)
     if stated or spacing is None or spacing >= DAY:
         return since if stated else None
@@ -86,9 +94,10 @@ class Accumulation:
         """Amounts over `step` where the frames add up to it, and else over their own period."""
         name, step = track.meanings[0].name, usual_step(track.times) if step is None else step
         if (since := _beginnings(track, reader)) is None:
+            hours = max(1, (usual_step(track.times) or DAY) // HOUR)
             log.warning(
                 f"Nothing tells over what period {name} accumulated, so it is left as it is and marked 'unknown'. "
-                f"If you know, say so as in --rename {track.meanings[0].field.label}={name}_6h."
+                f"If you know it, say so as in --rename {track.meanings[0].field.label}={name}_{hours}h."
             )
             return cls(track, None, None)
         if step is not None and not np.isnan(_terms(track.times, since, track.times, step)).all():
@@ -129,5 +138,5 @@ class Accumulation:
             amounts[known[used]] += sign[used, None, None] * frames[np.searchsorted(needed, place[used])]
         variable = self.track.meanings[0].variable
         # The difference of two packed totals can fall just below zero.
-        never_negative = variable is not None and variable.quantity.low > -variable.quantity.high
+        never_negative = variable is not None and not variable.quantity.signed
         return amounts.clip(min=0) if never_negative and (signs < 0).any() else amounts

@@ -77,11 +77,12 @@ def horizontal(array: xr.DataArray) -> tuple[Points, tuple[Hashable, ...]]:
 
 def _in_hectopascals(coordinate: xr.DataArray) -> Floats | None:
     values = np.atleast_1d(coordinate.values).astype(float)
+    described = f"{coordinate.attrs.get('long_name')} {coordinate.attrs.get('standard_name')}".lower()
+    if values.min() <= 0 or any(word in described for word in ("model", "hybrid", "sigma", "soil", "depth")):
+        return None
     if to_pascals := units.conversion(_unit(coordinate), "Pa"):
         return (values * to_pascals.factor / 100).round(4)
-    described = f"{coordinate.attrs.get('long_name')} {coordinate.attrs.get('standard_name')}".lower()
-    counted = any(word in described for word in ("model", "hybrid", "sigma", "soil", "depth", "height"))
-    counted |= values.min() <= 0 or (len(values) > 1 and bool((abs(np.diff(values)) <= 1).all()))
+    counted = "height" in described or (len(values) > 1 and bool((abs(np.diff(values)) <= 1).all()))
     if str(coordinate.name).lower() not in _LEVEL_NAMES or _unit(coordinate) or counted:
         return None
     return values / 100 if values.max() > 1100 else values

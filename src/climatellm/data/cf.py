@@ -195,5 +195,5 @@ def scan(
 
 
 def scan_file(path: Path, engine: Literal["netcdf4", "zarr"], origin: str, overrides: Overrides) -> list[Field]:
-    with open_file(path, engine) as data, reading(origin):
+    with open_file(path, engine) as data, reading(origin), warnings.catch_warnings(action="ignore"):
         return list(scan(data, origin, overrides, partial(xr.Dataset.close, data) if engine == "netcdf4" else None))

@@ -1,7 +1,8 @@
 """Fields from GRIB 1 and 2, message by message, so that any mix of levels reads and no index file is left behind."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -12,20 +13,16 @@ import numpy as np
 from climatellm.core.errors import UserError
 from climatellm.core.grid import Floats
 from climatellm.core.periods import SECOND
+from climatellm.core.variables import find_quantity
 from climatellm.data import axes
 from climatellm.data.cf import reading
 from climatellm.data.field import Cube, Field, Overrides, Points
 
 _MISSING = 1e30
 _HECTOPASCALS_PER_LEVEL = {"isobaricInhPa": 1.0, "isobaricInPa": 0.01}
-_ONE_OF_A_KIND = (
-    "surface",
-    "meanSea",
-    "entireAtmosphere",
-    "atmosphereSingleLayer",
-    "atmosphere",
-    "depthBelowLandLayer",
-)
+_DETAILS = ("scaledValueOfFirstFixedSurface", "scaledValueOfSecondFixedSurface", "bottomLevel", "constituentType")
+_DESCRIBED = {"units": "units", "long_name": "name", "GRIB_stepType": "stepType", "centre": "centreDescription"}
+_BITMAP, _DATA, _AS_BEFORE = 6, 7, 254
 
 
 def _eccodes() -> ModuleType:
@@ -36,56 +33,12 @@ def _eccodes() -> ModuleType:
     return eccodes
 
 
-class _Kind(NamedTuple):
-    """What the messages of one field share."""
-
-    name: str
-    level_type: str
-    level: float
-    step_type: str
-    grid: str
-
-
-class _Message(NamedTuple):
-    offset: int
-    length: int
-    valid: np.datetime64
-    since: np.datetime64
-    number: str
-    step: str
-
-
-@dataclass(eq=False)
-class GribCube(Cube):
-    origin: str
-    path: Path
-    messages: list[_Message]
-    shape: tuple[int, int]
-    by_columns: bool
-
-    def read(self, frames: slice, layers: list[int], rows: slice, columns: slice) -> Floats:
-        codes, maps = _eccodes(), []
-        with reading(self.origin), self.path.open("rb") as file:
-            for message in self.messages[frames]:
-                file.seek(message.offset)
-                handle = codes.codes_new_from_message(file.read(message.length))
-                try:
-                    codes.codes_set(handle, "missingValue", _MISSING)
-                    values = codes.codes_get_values(handle).reshape(self.shape, order="F" if self.by_columns else "C")
-                finally:
-                    codes.codes_release(handle)
-                maps.append(np.where(values == _MISSING, np.nan, values)[rows, columns].astype(np.float32))
-        return np.stack(maps)[:, None]
-
-
-def _handles(path: Path) -> Iterator[Any]:
-    codes = _eccodes()
-    with path.open("rb") as file:
-        while (handle := codes.codes_grib_new_from_file(file)) is not None:
-            try:
-                yield handle
-            finally:
-                codes.codes_release(handle)
+@contextmanager
+def _releasing(handle: Any) -> Iterator[Any]:
+    try:
+        yield handle
+    finally:
+        _eccodes().codes_release(handle)
 
 
 def _get(handle: Any, key: str, kind: type = str) -> Any:
@@ -93,26 +46,128 @@ def _get(handle: Any, key: str, kind: type = str) -> Any:
     return codes.codes_get(handle, key, kind) if codes.codes_is_defined(handle, key) else kind()
 
 
-def _geometry(handle: Any) -> tuple[Points, bool] | None:
-    """The points, and whether they are stored column by column; None for a grid that we cannot read."""
-    kind = _get(handle, "gridType")
-    if kind not in ("regular_ll", "regular_gg", "reduced_gg") or _get(handle, "alternativeRowScanning", int):
-        return None
+def _split(message: bytes) -> list[bytes]:
+    """A message for each field in one: NCEP packs u and v together.
+
+    ecCodes reads those only by a switch for the whole process, which is not safe between threads or after a seek.
+    """
+    if message[7] != 2:
+        return [message]
+    fields, sections, place = [], {}, 16
+    while place < len(message) - len(b"7777"):
+        section = message[place : (place := place + int.from_bytes(message[place : place + 4]))]
+        if section[4] != _BITMAP or section[5] != _AS_BEFORE:
+            sections[section[4]] = section
+        if section[4] == _DATA:
+            body = b"".join(sections[number] for number in sorted(sections)) + b"7777"
+            fields.append(message[:8] + (16 + len(body)).to_bytes(8) + body)
+    return fields
+
+
+class _Kind(NamedTuple):
+    """What the messages of one field share."""
+
+    name: str
+    level_type: str
+    level: float
+    step_type: str
+    details: tuple[str, ...]
+    grid: str
+
+
+class _Message(NamedTuple):
+    offset: int
+    length: int
+    part: int
+    valid: np.datetime64
+    since: np.datetime64
+    number: str
+    step: str
+
+
+class _Layout(NamedTuple):
+    points: Points
+    by_columns: bool = False
+    zigzag: bool = False
+    fault: str = ""
+
+    def arrange(self, values: Floats) -> Floats:
+        if self.points.reduced:
+            return values[None]
+        maps = values.reshape(len(self.points.latitude), -1, order="F" if self.by_columns else "C")
+        if self.zigzag:
+            maps[1::2] = maps[1::2, ::-1]
+        return maps
+
+
+@dataclass(eq=False)
+class GribCube(Cube):
+    origin: str
+    path: Path
+    messages: list[_Message]
+    layout: _Layout
+
+    def read(self, frames: slice, layers: list[int], rows: slice, columns: slice) -> Floats:
+        codes, maps = _eccodes(), []
+        with reading(self.origin), self.path.open("rb") as file:
+            for message in self.messages[frames]:
+                file.seek(message.offset)
+                with _releasing(
+                    codes.codes_new_from_message(_split(file.read(message.length))[message.part])
+                ) as handle:
+                    codes.codes_set(handle, "missingValue", _MISSING)
+                    values = self.layout.arrange(codes.codes_get_values(handle))
+                maps.append(np.where(values == _MISSING, np.nan, values)[rows, columns].astype(np.float32))
+        return np.stack(maps)[:, None]
+
+
+def _handles(path: Path) -> Iterator[tuple[Any, tuple[int, int, int]]]:
+    """Every field, with its message's offset and length, and its place in that."""
+    codes = _eccodes()
+    with path.open("rb") as file:
+        while (first := codes.codes_grib_new_from_file(file)) is not None:
+            with _releasing(first):
+                offset, length = _get(first, "offset", int), _get(first, "totalLength", int)
+                parts = _split(codes.codes_get_message(first))
+                yield first, (offset, length, 0)
+            for part in range(1, len(parts)):
+                with _releasing(codes.codes_new_from_message(parts[part])) as handle:
+                    yield handle, (offset, length, part)
+
+
+def _layout(handle: Any) -> _Layout:
+    kind, by_columns = _get(handle, "gridType"), bool(_get(handle, "jPointsAreConsecutive", int))
+    zigzag = bool(_get(handle, "alternativeRowScanning", int))
+    if kind not in ("regular_ll", "regular_gg", "reduced_gg") or (zigzag and by_columns):
+        fault = (
+            "it is spectral. Convert it first, with `cdo sp2gp`"
+            if kind == "sh"
+            else f"it is of type {kind}, so {axes.PROJECTED}"
+        )
+        return _Layout(Points(np.zeros(0), np.zeros(0)), fault=fault)
     latitude, longitude = (_eccodes().codes_get_array(handle, key) for key in ("latitudes", "longitudes"))
     if kind == "reduced_gg":
-        return Points(latitude, longitude, reduced=True), False
-    by_columns = bool(_get(handle, "jPointsAreConsecutive", int))
-    shape = _get(handle, "Nj", int), _get(handle, "Ni", int)
-    y, x = (array.reshape(shape, order="F" if by_columns else "C") for array in (latitude, longitude))
-    return Points(y[:, 0].copy(), x[0].copy()), by_columns
+        return _Layout(Points(latitude, longitude, reduced=True))
+    y, x = (
+        array.reshape(_get(handle, "Nj", int), -1, order="F" if by_columns else "C") for array in (latitude, longitude)
+    )
+    return _Layout(Points(y[:, 0].copy(), x[0].copy()), by_columns, zigzag)
 
 
-def _message(handle: Any) -> _Message:
+def _kind(handle: Any) -> _Kind:
+    if (name := _get(handle, "cfVarName")) in ("", "unknown"):
+        keys = "discipline", "parameterCategory", "parameterNumber", "indicatorOfParameter"
+        name = "_".join(["param", *(str(_get(handle, key, int)) for key in keys if _get(handle, key))])
+    level = _get(handle, "typeOfLevel"), _get(handle, "level", float)
+    details = tuple(_get(handle, key) for key in _DETAILS)
+    return _Kind(name, *level, _get(handle, "stepType"), details, _get(handle, "md5GridSection"))
+
+
+def _message(handle: Any, place: tuple[int, int, int]) -> _Message:
     date, time = f"{_get(handle, 'validityDate', int):08}", f"{_get(handle, 'validityTime', int):04}"
     valid = np.datetime64(f"{date[:4]}-{date[4:6]}-{date[6:]}T{time[:2]}:{time[2:]}", "s")
     _eccodes().codes_set(handle, "stepUnits", "m")
     first, last = _get(handle, "startStep", int), _get(handle, "endStep", int)
-    place = _get(handle, "offset", int), _get(handle, "totalLength", int)
     return _Message(
         *place, valid, valid - (last - first) * 60 * SECOND, str(_get(handle, "number", int)), f"{last / 60:g}h"
     )
@@ -127,62 +182,65 @@ def _one_series(messages: list[_Message], overrides: Overrides) -> list[_Message
             messages = [message for message in messages if getattr(message, dimension) == choice]
         elif len({(m.valid, getattr(m, dimension)) for m in messages}) > len({m.valid for m in messages}):
             raise UserError(axes.ask_for_one(dimension, choices))
-    return messages
+    # GFS gives rain twice, since the last bucket and since the start of the run. The shorter serves.
+    latest = {message.valid: message.since for message in sorted(messages, key=lambda message: message.since)}
+    return [message for message in messages if message.since == latest[message.valid]]
+
+
+def _labels(kinds: Mapping[_Kind, list[_Message]]) -> dict[_Kind, str]:
+    """Each field's name, with as much added as tells it from others that are not told by pressure or height."""
+    labels, places = {}, Counter(name for name, *_ in {kind[:3] for kind in kinds})
+    for kind in kinds:
+        quantity = find_quantity(kind.name)
+        placed = kind.level_type in (*_HECTOPASCALS_PER_LEVEL, "heightAboveGround", "surface")
+        alone = places[kind.name] == 1 and not (quantity and quantity.kind == "levels")
+        label = kind.name if placed or alone else f"{kind.name}_{kind.level_type}{kind.level:g}"
+        times = {message.valid for message in kinds[kind]}
+        alike = [other for other in kinds if other[:3] == kind[:3] and any(m.valid in times for m in kinds[other])]
+        if kind.step_type != "instant" and any(other.step_type != kind.step_type for other in alike):
+            label += f"_{kind.step_type}"
+        twins = [other.details for other in alike if other.step_type == kind.step_type]
+        telling = (own for own, *others in zip(kind.details, *twins, strict=True) if len(set(others) - {""}) > 1)
+        labels[kind] = "_".join([label, *telling])
+    return labels
 
 
 def scan_file(path: Path, origin: str, overrides: Overrides) -> list[Field]:
     groups: dict[_Kind, list[_Message]] = defaultdict(list)
-    attributes, geometries = {}, {}
+    attributes, layouts = {}, {}
     with reading(origin):
-        for handle in _handles(path):
-            name = _get(handle, "cfVarName")
-            name = f"param{_get(handle, 'paramId')}" if name in ("", "unknown") else name
-            level = _get(handle, "typeOfLevel"), _get(handle, "level", float)
-            kind = _Kind(name, *level, _get(handle, "stepType"), _get(handle, "md5GridSection"))
-            if kind not in attributes:
-                described = {
-                    "units": "units",
-                    "long_name": "name",
-                    "GRIB_stepType": "stepType",
-                    "centre": "centreDescription",
-                }
-                attributes[kind] = {ours: _get(handle, key) for ours, key in described.items()}
-            if kind.grid not in geometries:
-                geometries[kind.grid] = _geometry(handle)
-            groups[kind].append(_message(handle))
-    overrides.offered |= {"number", "step", *(kind.name for kind in groups)}
-
-    fields = []
+        for handle, place in _handles(path):
+            if (kind := _kind(handle)) not in attributes:
+                attributes[kind] = {ours: _get(handle, key) for ours, key in _DESCRIBED.items()}
+            if kind.grid not in layouts:
+                layouts[kind.grid] = _layout(handle)
+            groups[kind].append(_message(handle, place))
+    labels, fields = _labels(groups), []
+    overrides.offered |= {"number", "step", *labels.values()}
     for kind, messages in groups.items():
-        points, by_columns = geometries[kind.grid] or (Points(np.zeros(0), np.zeros(0)), False)
-        fault = "" if points.size else axes.PROJECTED
+        layout, label = layouts[kind.grid], overrides.rename.get(labels[kind], labels[kind])
         try:
-            messages = _one_series(messages, overrides)
+            messages, fault = _one_series(messages, overrides), layout.fault
         except UserError as error:
             fault = str(error)
-        shape = (1, points.size) if points.reduced else (len(points.latitude), len(points.longitude))
         times, since = np.array([(message.valid, message.since) for message in messages], "M8[s]").T
-        label, per_level = overrides.rename.get(kind.name, kind.name), _HECTOPASCALS_PER_LEVEL.get(kind.level_type)
+        per_level = _HECTOPASCALS_PER_LEVEL.get(kind.level_type)
         height = {"heightAboveGround": kind.level, "surface": 0.0}.get(kind.level_type)
-        if per_level is None and height is None and kind.level_type not in _ONE_OF_A_KIND:
-            label = f"{label}_{kind.level_type}{kind.level:g}"
-        if kind.step_type != "instant" and kind._replace(step_type="instant") in groups:
-            label = f"{label}_{kind.step_type}"
-        described = attributes[kind] | ({} if label == kind.name else {"long_name": label})
+        heights = {other.level for other in groups if other.name == kind.name}
         fields.append(
             Field(
                 origin,
                 label,
-                described,
-                GribCube(origin, path, messages, shape, by_columns),
-                points,
+                attributes[kind] | ({} if label == labels[kind] else {"long_name": label}),
+                GribCube(origin, path, messages, layout),
+                layout.points,
                 times,
                 level=per_level and per_level * kind.level,
                 height=height,
-                shares_name=bool(height) and len({other.level for other in groups if other.name == kind.name}) > 1,
+                shares_name=bool(height) and len(heights) > 1,
                 since=since if kind.step_type == "accum" and (since < times).any() else None,
                 fault=fault,
-                source=described["centre"],
+                source=attributes[kind]["centre"],
             )
         )
     return fields

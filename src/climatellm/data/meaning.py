@@ -134,7 +134,8 @@ def _at_its_place(quantity: Quantity, field: Field) -> Variable | None:
 def _stated_period(field: Field) -> tuple[str, np.timedelta64 | None]:
     """The field's label without any period in it, and the period that it or the attributes state."""
     match = _WITH_PERIOD.fullmatch(field.label)
-    if match and (quantity := find_quantity(match[1])) and quantity.kind == "accumulated":
+    quantity = find_quantity(match[1]) if match else None
+    if match and (quantity.kind == "accumulated" if quantity else field.attributes.get("GRIB_stepType") == "accum"):
         return match[1], parse_duration(f"{match[2] or match[3]}h")
     with suppress(UserError):
         return field.label, parse_duration(str(field.attributes.get(PERIOD_ATTRIBUTE)))

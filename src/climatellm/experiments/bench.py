@@ -1,5 +1,6 @@
 """What a study works with: models and scores by name, each made once and kept, so that a stopped study goes on."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,7 @@ from climatellm import adapt, evaluate, load, train
 from climatellm.core.errors import UserError
 from climatellm.core.output import Output
 from climatellm.core.progress import log
-from climatellm.data.sources import Data
+from climatellm.data.sources import Data, as_sources
 from climatellm.forecasting.forecaster import Forecaster
 
 _READING = ("rename", "select", "memory")
@@ -79,14 +80,15 @@ class Bench:
 
     def adapted_apart(self, name: str, **options: Any) -> tuple[Forecaster, float]:
         """As `adapted`, but in a process of its own, with that process's peak memory in megabytes."""
-        if not self.training["data"]:
+        paths = [str(source) for source in as_sources(self.data) if isinstance(source, str | os.PathLike)]
+        if len(paths) < len(as_sources(self.data)):
             raise UserError("This study runs each model in a process of its own, so it needs the data as files.")
         note, config = self.folder / f"{name}.megabytes", self.folder / f"{name}.toml"
 
         def make(path: Path) -> Forecaster:
             self.folder.mkdir(parents=True, exist_ok=True)
             config.write_text(tomli_w.dumps(self._adapting(options)), "utf-8")
-            command = ["adapt", self.base.lineage[0].path, "--config", config, "--out", path]
+            command = ["adapt", self.base.lineage[0].path, *paths, "--config", config, "--out", path]
             process, peak = (
                 psutil.Popen([sys.executable, "-m", "climatellm", *map(str, command)], stdout=subprocess.DEVNULL),
                 0,

@@ -63,9 +63,9 @@ def experiment(
     if not 1 <= seeds <= _MOST_SEEDS:
         raise UserError(f"--seeds must be from 1 to {_MOST_SEEDS}.")
     paths = [anchored(source, Path.cwd()) for source in as_sources(data) if isinstance(source, str | os.PathLike)]
-    unwanted = {"out", "overwrite", "adapt", "made_with", "base", "merge"}
+    unwanted = {"data", "out", "overwrite", "adapt", "made_with", "base", "merge"}
     training, adapting = (
-        combine(config, options | {"data": paths}, kind).model_dump(mode="json", exclude_none=True, exclude=unwanted)
+        combine(config, options, kind).model_dump(mode="json", exclude_none=True, exclude=unwanted)
         for kind in (TrainSettings, AdaptSettings)
     )
     training.pop("region", None)
@@ -76,7 +76,15 @@ def experiment(
         (path.stat().st_size, path.stat().st_mtime_ns)
         for path in (*files, *filter(Path.exists, [given] if given else []))
     ]
-    settings = {"study": name, "train": training, "adapt": adapting, "base": str(given), "inputs": stamps, **scoring}
+    settings = {
+        "study": name,
+        "data": paths,
+        "train": training,
+        "adapt": adapting,
+        "base": str(given),
+        "inputs": stamps,
+        **scoring,
+    }
     folder = _open_folder(out, settings, overwrite, [*files, *([given] if given else [])])
 
     rows, benches = [], []
