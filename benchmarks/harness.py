@@ -12,7 +12,7 @@ COMMAND = [sys.executable, "-m", "climatellm"]
 
 
 def fields(times, latitude, longitude, seed=0):
-    """`t2m` and `msl`: travelling waves and noise, rounded as ERA5's packing rounds them, so that they compress alike."""
+    """`t2m` and `msl`: travelling waves and noise, rounded as by ERA5's packing so that they compress alike."""
     random = np.random.default_rng(seed)
     hours = ((times - np.datetime64("2000")) / np.timedelta64(1, "h"))[:, None, None]
     y, x = np.radians(latitude).astype("f4")[:, None], np.radians(longitude).astype("f4")
@@ -33,12 +33,12 @@ def six_hourly(first, stop):
 
 
 def measure(*command):
-    """Seconds, and peak resident megabytes of the process and its children."""
+    """Seconds, and peak resident megabytes of the process."""
     began, peak = time.perf_counter(), 0
     process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         try:
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+            peak = max(peak, process.memory_info().rss)
         except psutil.NoSuchProcess:
             continue
         time.sleep(0.02)

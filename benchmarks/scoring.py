@@ -26,7 +26,7 @@ def write_forecast(truth, starts, path):
 
 
 def with_xskillscore(forecast, truth, baselines):
-    """RMSE by variable and lead: of the forecast, and with `baselines` also of the three that `evaluate` always adds."""
+    """RMSE by variable and lead: of the forecast, and with `baselines` also of the three that `evaluate` adds."""
     with xr.open_dataset(forecast) as predicted, xr.open_dataset(truth) as data:
         starts, leads = predicted.time.rename(time="start").drop_vars("start"), predicted.prediction_timedelta
 
@@ -74,7 +74,8 @@ def main():
         ]
         (short, one), (long, ten) = runs
         print(
-            f"the command: 730 starts {short:.1f} s, {one:.0f} MB; 7,304 starts {long:.1f} s, {ten:.0f} MB, {ten / one - 1:+.0%}"
+            f"the command: 730 starts {short:.1f} s, {one:.0f} MB; "
+            f"7,304 starts {long:.1f} s, {ten:.0f} MB, {ten / one - 1:+.0%}"
         )
 
 

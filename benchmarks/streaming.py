@@ -35,9 +35,7 @@ def main():
             train(stores[1], "80MB"),
             train(stores[1], "4GB"),
         )
-        print(
-            f"peak memory under --memory 80MB: 4 years {small:.0f} MB, 40 years {large:.0f} MB, {large / small - 1:+.0%}"
-        )
+        print(f"peak under --memory 80MB: 4 years {small:.0f} MB, 40 years {large:.0f} MB, {large / small - 1:+.0%}")
         print(f"a step on 40 years: in memory {held:.1f} ms, streamed {streamed:.1f} ms, {streamed / held - 1:+.0%}")
 
 

@@ -32,3 +32,11 @@ def test_overwrite_never_replaces_other_things_or_an_input(tmp_path):
         Output.claim(thesis, False)
     with pytest.raises(UserError, match="cannot be written"):
         Output.claim(thesis / "model", False, ())
+
+
+def test_what_appears_at_the_output_during_the_work_is_kept_and_so_is_the_work(tmp_path):
+    with pytest.raises(UserError, match="out-2"), Output.claim(tmp_path / "out", False, ("model",)).staged() as draft:
+        for folder, name in ((draft, "model"), (tmp_path / "out", "notes")):
+            folder.mkdir()
+            (folder / name).touch()
+    assert {path.relative_to(tmp_path).as_posix() for path in tmp_path.glob("*/*")} == {"out/notes", "out-2/model"}

@@ -79,3 +79,7 @@ def test_a_flux_that_turns_at_night_is_told_either_way():
     amounts = np.where(sun < 0, 6e5, 1e5) * sun
     for values in (amounts, amounts.reshape(3, 24, *GLOBE.shape).cumsum(1).reshape(amounts.shape)):
         np.testing.assert_allclose(open_data(dataset(WHEN, sshf=(values, "J m**-2"))).sshf, amounts, atol=2)
+
+
+def test_an_unknown_period_stays_unknown_when_our_own_output_is_read_again():
+    check(open_data(open_data(dataset(WHEN[5::6], tp=(SIX_HOURLY, "m")))), SIX_HOURLY, "unknown")

@@ -228,3 +228,30 @@ def test_hybrid_levels_are_no_pressures_whatever_their_unit():
 def test_a_global_grid_whose_spacing_does_not_divide_the_circle_reads():
     data = waves(2).isel(longitude=slice(None, None, 3))
     np.testing.assert_array_equal(open_data(data).msl, data.msl)
+
+
+def test_a_level_in_the_name_wins_over_a_coordinate_left_from_another_variable():
+    clean = waves(2)
+    data = clean.rename(t2m="t850").assign(z500=(clean.msl / 18).assign_attrs(units="m"))
+    for stray in ({"level": 500}, {"height": ((), 10.0, {"units": "m"})}):
+        read = open_data(data.assign_coords(stray))
+        assert (list(read), read.z500.units) == (["z500", "t850", "msl"], "m2 s-2")
+
+
+def test_select_chooses_among_files_of_one_member_each():
+    members = [(waves(2) + number).assign_coords(number=number) for number in range(3)]
+    np.testing.assert_array_equal(open_data(members, select="number=1").t2m, members[1].t2m)
+    with pytest.raises(UserError, match="another member"):
+        open_data(members[2], select="number=1")
+
+
+def test_a_geopotential_of_one_time_beside_a_record_is_the_orography():
+    invariant = dataset(times(1, "1979-01-01"), z=(9806.65 * FLAT[None], "m**2 s**-2"))
+    read = open_data([waves(4), invariant])
+    assert (read.sizes["time"], float(read.orography.mean())) == (4, pytest.approx(1000))
+
+
+@pytest.mark.parametrize(("name", "value"), [("tp", 3.0), ("t2m", 80.0)])
+def test_a_unit_that_the_values_cannot_tell_is_not_guessed(name, value):
+    with pytest.raises(UserError, match="states no unit"):
+        open_data(dataset(times(2), **{name: (np.full((2, *GLOBE.shape), value), "")})).load()

@@ -153,3 +153,10 @@ def test_a_damaged_model_is_refused(model_folder, tmp_path, spoil, cause):
     spoil(shutil.copytree(model_folder, tmp_path / "m"))
     with pytest.raises(UserError, match=cause):
         climatellm.load(tmp_path / "m")
+
+
+def test_bounded_quantities_stay_in_bounds_and_variables_can_be_chosen():
+    data = waves()
+    data["tcc"] = ((data.msl - 101300) / 200).clip(0, 1).assign_attrs(units="1")
+    forecast = climatellm.train(data, steps=20).forecast(data, undamped=True, variables="TCC")
+    assert (list(forecast), forecast.tcc.min(), forecast.tcc.max()) == (["tcc"], 0, 1)

@@ -30,7 +30,8 @@ def test_flags_win_over_the_file(tmp_path):
 
 
 def test_a_file_as_people_type_and_save_it(tmp_path):
-    text = 'data = "my data/*.nc"\r\nvariables = "msl, t2m"\r\ntrain = 2020\r\nval = 2021-01-05\r\nregion = [35, 60, -10, 30]\r\n'
+    text = 'data = "my data/*.nc"\r\nvariables = "msl, t2m"\r\ntrain = 2020\r\nval = 2021-01-05\r\n'
+    text += "region = [35, 60, -10, 30]\r\n"
     (path := tmp_path / "c.toml").write_bytes(text.encode("utf-8-sig"))
     settings = combine(path, {}, TrainSettings)
     assert (settings.variables, settings.train, settings.val, settings.region) == (

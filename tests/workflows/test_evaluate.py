@@ -164,3 +164,48 @@ def test_the_verdict_names_the_last_lead_that_beats_the_baselines():
     text = str(evaluate(fading, DATA))
     assert "msl beats every baseline up to 12 h." in text
     assert "t2m does not beat persistence, climatology, yesterday at 6 h." in text
+
+
+def test_our_own_forecast_among_the_data_is_never_taken_for_weather(model, tmp_path):
+    DATA.isel(time=slice(230)).to_netcdf(truth := tmp_path / "truth.nc")
+    for _ in range(2):
+        made = climatellm.forecast(model, tmp_path, path := tmp_path / "f.nc", overwrite=True)
+        assert made.time == DATA.time[229]
+    with pytest.raises(UserError, match="no common times"):
+        evaluate(path, [truth, path])
+    with pytest.raises(UserError, match="is a forecast"):
+        evaluate(path, path)
+
+
+def test_a_variable_without_a_past_is_still_scored():
+    late = DATA.assign(msl=DATA.msl.where(DATA.time >= STARTS[0]))
+    np.testing.assert_allclose(score(evaluate(NOISY, late)), score(evaluate(NOISY, DATA)))
+
+
+def test_rain_is_scored_over_its_own_period_and_thins_nothing_else(said):
+    hourly = waves(240, hours=1)
+    hourly["tp"] = (hourly.t2m * 0 + np.random.default_rng(0).random(hourly.t2m.shape) / 1000).assign_attrs(units="m")
+    halves = hourly.assign(tp=hourly.tp.rolling(time=12).sum())
+    perfect = forecast_of(halves, hourly.time.values[120:200:6])
+    assert set(evaluate(perfect, hourly).scores["variable"]) == {"t2m", "msl"}
+    assert "accumulation_period" in said()
+    perfect.tp.attrs["accumulation_period"] = "12h"
+    evaluation = evaluate(perfect, hourly)
+    assert score(evaluation, variable="tp").max() < 1e-8
+    assert score(evaluation, column="starts").tolist() == [14] * 4
+
+
+def test_a_wild_forecast_is_scored_but_one_in_a_wrong_unit_is_refused():
+    wild = NOISY.copy(deep=True)
+    wild.t2m[:, 3, 0] = 900
+    assert score(evaluate(wild, DATA, metrics="rmse"), variable="t2m")[3] > 100
+    with pytest.raises(UserError, match="cannot be msl"):
+        evaluate(NOISY.assign(msl=(NOISY.msl / 100).assign_attrs(units="Pa")), DATA)
+
+
+def test_default_starts_fall_on_round_hours():
+    data = waves(250)
+    assert (
+        evaluate(climatellm.train(data, steps=1, network=TINY), data, metrics="rmse").setting.starts[0]
+        == data.time[226]
+    )

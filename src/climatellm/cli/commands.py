@@ -199,6 +199,7 @@ def forecast(
     every: o.Every = None,
     lead: o.Lead = None,
     boundary: Annotated[str | None, option("A wider forecast that drives a regional model's rim.", "F.nc")] = None,
+    variables: Annotated[list[str] | None, option("Write only these of the model's variables.", "NAMES")] = None,
     undamped: o.Undamped = False,
     base: o.Base = None,
     rename: o.Rename = None,

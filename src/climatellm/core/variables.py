@@ -28,6 +28,14 @@ class Quantity:
         return self.low == -self.high
 
     @property
+    def bounds(self) -> tuple[float, float]:
+        """What is physically possible, which packing and forecasts can overstep."""
+        amount = self.family in ("%", "1", "kg kg-1", "kg m-2", "m3 m-3") or (
+            self.kind == "accumulated" and not self.signed
+        )
+        return 0 if amount else -math.inf, 1 if self.family == "1" else math.inf
+
+    @property
     def units(self) -> str:
         return {"height": "m", "water": "m"}.get(self.family, self.family)
 

@@ -46,6 +46,12 @@ def _is_running_total(track: Track, reader: Reader, spacing: np.timedelta64) -> 
 
 def _beginnings(track: Track, reader: Reader) -> Times | None:
     """When the accumulation of each of the track's times began; None if nothing tells."""
+    if any(
+        meaning.field.attributes.get(PERIOD_ATTRIBUTE) == "unknown"
+        for meaning in track.meanings
+        if meaning.stated_period is None
+    ):
+        return None
     since = np.full(len(track.times), np.datetime64("NaT"), "M8[s]")
     for meaning, frames, places in track.requests(track.times):
         if meaning.stated_period is not None:
@@ -66,7 +72,7 @@ def _beginnings(track: Track, reader: Reader) -> Times | None:
 
 
 def _terms(times: Times, since: Times, ends: Times, period: np.timedelta64) -> Floats:
-    """(ends, K, 2): places in `times`, and signs, whose sum is the amount in the period before each end; NaN if none."""
+    """(ends, K, 2): places in `times`, and signs, that sum to the amount in the period before each end, or NaN."""
     begin, cursor, terms = ends - period, ends.copy(), []
     whole = np.ones(len(ends), bool)
     while (going := whole & (cursor > begin)).any():
@@ -105,7 +111,7 @@ class Accumulation:
         own = (track.times - since).min()
         if step is not None:
             log.warning(
-                f"{name} holds amounts over {format_duration(own)} that do not add up to steps of {format_duration(step)}, "
+                f"{name} holds amounts over {format_duration(own)} that do not add up to {format_duration(step)}, "
                 f"so it stays an amount over {format_duration(own)}. For whole steps, download every hour."
             )
         return cls(track, since, own)

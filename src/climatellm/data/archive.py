@@ -16,7 +16,7 @@ from climatellm.data.accumulation import Accumulation
 from climatellm.data.meaning import PERIOD_ATTRIBUTE, Meaning
 from climatellm.data.track import Reader, Track
 
-BLOCK_BYTES = 8_000_000
+BLOCK_BYTES = 16_000_000
 """Enough work to hide the cost of a call, and little enough to stay in the processor's cache."""
 
 

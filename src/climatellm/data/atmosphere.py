@@ -1,6 +1,6 @@
 """A small simulated atmosphere for the demo: two quasi-geostrophic layers in a channel round the globe.
 
-The upper layer's westerlies are faster than the lower one's, which is unstable (Phillips 1954): waves grow on the shear,
+The westerlies are faster in the upper layer, which is unstable (Phillips 1954): waves grow on the shear,
 travel east, break and die by friction. Fields are expanded in sines across the channel and Fourier waves along it.
 """
 

@@ -103,7 +103,7 @@ def vertical(array: xr.DataArray) -> tuple[Hashable | None, list[dict[str, float
 
 def labels(array: xr.DataArray | xr.Dataset, dimension: Hashable) -> list[str]:
     """A dimension's values, as a user would type them."""
-    values = array[dimension].values
+    values = np.atleast_1d(array[dimension].values)
     if values.dtype.kind == "m":
         return [format_duration(value) for value in values]
     return [f"{value:g}" if values.dtype.kind == "f" else str(value) for value in values]
@@ -119,5 +119,14 @@ def position(choices: list[str], dimension: Hashable, value: str) -> int:
     raise UserError(f"it has no {dimension}={value}. Select one of {listing(choices, 12)}")
 
 
+def is_among(choices: list[str], value: str | None) -> bool:
+    """True also where no value is asked for."""
+    try:
+        return value is None or position(choices, "", value) >= 0
+    except UserError:
+        return False
+
+
 def ask_for_one(dimension: Hashable, choices: list[str]) -> str:
-    return f"it has {len(choices)} values of '{dimension}' ({listing(choices, 6)}). Pick one with --select {dimension}={choices[0]}"
+    held = f"it has {len(choices)} values of '{dimension}' ({listing(choices, 6)})"
+    return f"{held}. Pick one with --select {dimension}={choices[0]}"

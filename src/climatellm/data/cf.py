@@ -6,10 +6,9 @@ import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -41,9 +40,14 @@ def reading(origin: str) -> Iterator[None]:
         ) from error
 
 
-def open_file(path: Path, engine: Literal["netcdf4", "zarr"]) -> xr.Dataset:
+def open_file(path: Path) -> tuple[xr.Dataset, Close]:
+    """A Zarr store or a NetCDF file, and what closes the file. Reading opens it again, as often as needed."""
     with reading(str(path)), warnings.catch_warnings(action="ignore"):
-        return xr.open_dataset(path, engine=engine, cache=False, decode_timedelta=False, create_default_indexes=False)
+        options: dict[str, Any] = {"cache": False, "decode_timedelta": False, "create_default_indexes": False}
+        if path.is_dir():
+            return xr.open_dataset(path, engine="zarr", **options), None
+        store = xr.backends.NetCDF4DataStore.open(path)
+        return xr.open_dataset(store, **options), store.close
 
 
 @dataclass(eq=False)
@@ -124,6 +128,7 @@ def _fields(
     array = data[name]
     if (lead := lead_of(array)) is not None:
         array = array.assign_coords({lead.name: lead.variable})
+    scalars = [key for key in overrides.select if key in array.coords and not array[key].ndim]
     chosen = {dim: value for dim, value in overrides.select.items() if dim in array.dims}
     array = array.isel({dim: axes.position(axes.labels(array, dim), dim, value) for dim, value in chosen.items()})
 
@@ -150,6 +155,7 @@ def _fields(
             if valid is None
             else np.atleast_1d(valid.isel(fixed, missing_dims="ignore").values).astype("M8[s]"),
             since=_accumulated_since(data, array),
+            deselected=not all(axes.is_among(axes.labels(array, key), overrides.select[key]) for key in scalars),
             provisional="expver" in fixed and axes.labels(array, "expver")[fixed["expver"]].lstrip("0") == "5",
         )
         for layer, where in enumerate(layers):
@@ -194,6 +200,7 @@ def scan(
             yield replace(blank, fault=str(fault))
 
 
-def scan_file(path: Path, engine: Literal["netcdf4", "zarr"], origin: str, overrides: Overrides) -> list[Field]:
-    with open_file(path, engine) as data, reading(origin), warnings.catch_warnings(action="ignore"):
-        return list(scan(data, origin, overrides, partial(xr.Dataset.close, data) if engine == "netcdf4" else None))
+def scan_file(path: Path, origin: str, overrides: Overrides) -> list[Field]:
+    data, close = open_file(path)
+    with data, reading(origin), warnings.catch_warnings(action="ignore"):
+        return list(scan(data, origin, overrides, close))

@@ -71,11 +71,13 @@ class Field:
     height: float | None = None
     """In metres above the ground; zero if the file says that it lies at the surface."""
     shares_name: bool = False
-    """Whether the file has it at other heights too."""
+    """Whether the file has it at other levels or heights too."""
     since: Times | None = None
     """When each frame's accumulation began, if the file says."""
     provisional: bool = False
     """ERA5T, which yields to final ERA5."""
+    deselected: bool = False
+    """Whether `--select` asks for another value of one of its scalar coordinates."""
     fault: str = ""
     """Why it cannot be used. This is raised only if a job needs the field."""
     source: str = ""

@@ -237,8 +237,11 @@ def scan_file(path: Path, origin: str, overrides: Overrides) -> list[Field]:
                 times,
                 level=per_level and per_level * kind.level,
                 height=height,
-                shares_name=bool(height) and len(heights) > 1,
+                shares_name=bool(height or per_level) and len(heights) > 1,
                 since=since if kind.step_type == "accum" and (since < times).any() else None,
+                deselected=not all(
+                    axes.is_among([getattr(messages[0], key)], overrides.select.get(key)) for key in ("number", "step")
+                ),
                 fault=fault,
                 source=attributes[kind]["centre"],
             )

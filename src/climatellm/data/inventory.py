@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -27,6 +28,14 @@ MONTH = 28 * DAY
 _LARGEST_READ = 1_000_000_000
 
 
+def _selected(meanings: list[Meaning]) -> list[Meaning]:
+    """With a file for each member, `--select` chooses among files."""
+    if kept := [meaning for meaning in meanings if meaning.static or not meaning.field.deselected]:
+        return kept
+    fault = "it is another member, level or step than --select asks for. Give the file that holds that one"
+    return [replace(meaning, field=replace(meaning.field, fault=meaning.field.fault or fault)) for meaning in meanings]
+
+
 def by_name(fields: Sequence[Field]) -> dict[str, list[Meaning]]:
     """Where two fields of one file would get one name, the second keeps its own."""
     named: dict[str, list[Meaning]] = defaultdict(list)
@@ -36,7 +45,11 @@ def by_name(fields: Sequence[Field]) -> dict[str, list[Meaning]]:
         if labels.setdefault((field.origin, meaning.name), field.label) != field.label:
             meaning = Meaning(field, f"{field.label}{field.level or ''}".removesuffix(".0"), None)
         named[meaning.name].append(meaning)
-    return {name: named[name] for name in sorted(named, key=catalogue_order)}
+    lengths = {name: sum(len(m.field.times) for m in own if m.field.times is not None) for name, own in named.items()}
+    if lengths.get("z", 2) < 2 <= max(lengths.values(), default=0):
+        # Copernicus gives the surface geopotential as a `z` of one time.
+        named["orography"] += [Meaning(m.field, "orography", Variable.named("orography")) for m in named.pop("z")]
+    return {name: _selected(named[name]) for name in sorted(named, key=catalogue_order)}
 
 
 def _native(field: Field) -> Grid:
@@ -188,8 +201,12 @@ class Inventory:
         phase: np.timedelta64 | None = None,
         period: Period | None = None,
         maps: bool = True,
+        amounts: np.timedelta64 | None = None,
     ) -> Archive:
-        """The selection as an archive. A model passes the `variables`, `grid`, `step` and `phase` that it needs."""
+        """The selection as an archive. A model passes the `variables`, `grid`, `step` and `phase` that it needs.
+
+        `amounts` is the period of accumulated variables, if that is not the step.
+        """
         names = self.names(variables or self.selection.variables)
         tracks = {name: Track(self.varying[name]) for name in names}
         fields = self._layouts(names)
@@ -208,7 +225,9 @@ class Inventory:
                 "It must be a multiple of that, and divide a day or be whole days. Change --step, or give finer data."
             )
         summed = (name for name, track in tracks.items() if track.meanings[0].accumulated)
-        accumulations = {name: Accumulation.establish(tracks[name], reader, step) for name in summed}
+        accumulations = {
+            name: Accumulation.establish(tracks[name], reader, step if amounts is None else amounts) for name in summed
+        }
         listed = {name: (accumulations.get(name) or track).times for name, track in tracks.items()}
         if step is not None:
             phase = _phase(reduce(np.intersect1d, listed.values()), step) if phase is None else phase

@@ -11,13 +11,14 @@ from climatellm.core import units
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
 from climatellm.core.periods import parse_duration
+from climatellm.core.progress import log
 from climatellm.core.units import Conversion
 from climatellm.core.variables import Quantity, Variable, find_quantity
 from climatellm.data.field import Field
 
 PERIOD_ATTRIBUTE = "accumulation_period"
 
-_LARGEST = 1e30
+_LARGEST, _HOTTEST = 1e30, 60
 _NO_UNIT = ("", "~", "unknown", "none")
 _WITH_PERIOD = re.compile(r"(.+)_(?:(\d+)h|(6)hr)")
 """`tp_3h`, as a user renames it, or WeatherBench 2's `total_precipitation_6hr`."""
@@ -74,7 +75,7 @@ class Meaning:
         if self.field.times is None and not self.static:
             lacking = "neither a time nor a level" if self.lacks_level else "no time"
             raise unusable(self.field, f"it holds {lacking}. Download it again with its coordinates, or add them")
-        if self.stated_unit:
+        if self.stated_unit or (self.variable and self.variable.quantity.family == "water"):
             self.conversion  # noqa: B018 (an unknown unit is refused here, before any reading)
 
     def _admits(self, least: float, most: float, conversion: Conversion) -> bool:
@@ -84,7 +85,7 @@ class Meaning:
 
     @cached_property
     def conversion(self) -> Conversion:
-        """To our unit. A field that states none has the first unit, ours before others, that its values can be in."""
+        """To our unit."""
         if not self.variable or self.variable.quantity.short == "slt":
             return Conversion()
         options = units.conversions(family := self.variable.quantity.family)
@@ -96,18 +97,35 @@ class Meaning:
                 f"its unit '{self.stated_unit}' is none that {self.name} has ({listing(options)}). Correct its units "
                 f"attribute, or keep it as another variable with --rename {self.field.label}=NAME",
             )
-        least, most = _extremes(self.field.cube.read(slice(0, 1), [self.field.layer], slice(None), slice(None)))
-        if family == "%" and most <= 2:
-            return options["1"]
-        return next((option for option in options.values() if self._admits(least, most, option)), Conversion())
+        return self._guessed(options)
 
-    def convert(self, values: Floats) -> Floats:
-        """Values in our unit, which must be able to be in the stated one."""
-        least, most = _extremes(values)
+    def _guessed(self, options: dict[str, Conversion]) -> Conversion:
+        """Where only one unit fits the values. Rain in metres and in millimetres cannot be told apart."""
+        field, family = self.field, self.variable.quantity.family if self.variable else ""
+        least, most = _extremes(field.cube.read(slice(0, 1), [field.layer], slice(None), slice(None)))
+        fitting = [unit for unit, option in options.items() if self._admits(least, most, option)]
+        if family == "%" and most <= 2:
+            fitting = ["1"]
+        in_metres = field.label.startswith("total_precipitation")  # WeatherBench 2 leaves the unit out
+        if (family == "water" and not in_metres) or (fitting[:1] == ["degc"] and most > _HOTTEST):
+            raise unusable(
+                field, f"it states no unit, and its values could be in {listing(options)}. Set its units attribute"
+            )
+        if not fitting or options[fitting[0]] == Conversion():
+            return Conversion()
+        log.warning(f"'{field.label}' of {field.origin} states no unit. By its values it is in '{fitting[0]}'.")
+        return options[fitting[0]]
+
+    def convert(self, values: Floats, strict: bool = True) -> Floats:
+        """Values in our unit, which must be able to be in the stated one. Unless `strict`, only most of them must."""
+        sample = values if strict else np.sort(values[0].ravel()[:: values[0].size // 999 + 1])
+        if not strict and len(sample := sample[np.isfinite(sample)]):
+            sample = sample[[len(sample) // 2]]
+        least, most = _extremes(sample) if sample.size else (np.nan, np.nan)
         if not np.isnan(least) and not self._admits(least, most, self.conversion):
             raise unusable(
                 self.field,
-                f"its values, {least:.6g} to {most:.6g}, cannot be {self.name} in {self.stated_unit or 'any known unit'}. "
+                f"its values, {least:.6g} to {most:.6g}, cannot be {self.name} in {self.stated_unit or 'any unit'}. "
                 "Correct its units or _FillValue attribute, or if it is something else (an anomaly, say), "
                 f"keep it as that with --rename {self.field.label}=NAME",
             )
@@ -150,9 +168,10 @@ def interpret(field: Field) -> Meaning:
         described = (Variable.named(str(field.attributes.get(key))) for key in ("long_name", "standard_name"))
         variable = next(filter(None, described), None)
     if variable and variable.quantity.kind == "levels":
-        if variable.level is None or field.level is not None or field.height:
+        # A level in the name wins over a lone coordinate, which may be left over from another variable.
+        if variable.level is None or field.shares_name:
             variable = _at_its_place(variable.quantity, field)
-    elif variable and field.level is not None and field.layer:
+    elif variable and field.level is not None and field.shares_name:
         variable = None
     if variable:
         return Meaning(field, variable.name, variable, period)

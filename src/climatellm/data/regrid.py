@@ -11,6 +11,7 @@ from climatellm.core.grid import TOLERANCE, Floats, Grid, Places, arrange_longit
 from climatellm.data.axes import PROJECTED
 from climatellm.data.field import Points
 
+_ROWS_PER_STRIP = 4
 _WHOLLY = 0.99
 MOSTLY = 0.5
 """The share of a cell that must have values for the cell to get their mean."""
@@ -125,13 +126,18 @@ class Averager(Regridder):
 class SeparableAverager(Averager):
     def __init__(self, rows: Floats, columns: Floats) -> None:
         self.rows, self.columns = (_window(np.flatnonzero(shares.any(0))) for shares in (rows, columns))
-        self.by_row, self.by_column = (
+        by_row, by_column = (
             (shares / shares.sum(1, keepdims=True))[:, window].astype(np.float32)
             for shares, window in ((rows, self.rows), (columns, self.columns))
         )
+        # A target row overlaps only a few source rows, so the product is taken in strips that skip the zeros.
+        strips = np.array_split(by_row, -(-len(by_row) // _ROWS_PER_STRIP))
+        self.strips = [(window := _window(np.flatnonzero(strip.any(0))), strip[:, window].copy()) for strip in strips]
+        self.by_column = by_column.T.copy()
 
     def mean(self, values: Floats) -> Floats:
-        return self.by_row @ values @ self.by_column.T
+        rows = np.concatenate([shares @ values[..., window, :] for window, shares in self.strips], -2)
+        return (rows.reshape(-1, rows.shape[-1]) @ self.by_column).reshape(*rows.shape[:-1], -1)
 
 
 @dataclass

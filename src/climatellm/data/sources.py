@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import xarray as xr
@@ -86,7 +87,7 @@ def _unpack(path: Path, origin: str) -> Path:
 
 def _scan_file(path: Path, origin: str, overrides: Overrides, archived: bool = False) -> list[Field]:
     if path.is_dir():
-        return cf.scan_file(path.resolve(), "zarr", origin, overrides)
+        return cf.scan_file(path.resolve(), origin, overrides)
     head = head_of(path)
     if head.startswith(NETCDF[:2]):
         from scipy.io import netcdf_file
@@ -95,7 +96,7 @@ def _scan_file(path: Path, origin: str, overrides: Overrides, archived: bool = F
         with cf.reading(origin), path.open("rb") as file:
             netcdf_file(file, mmap=True).close()
     if head.startswith(NETCDF):
-        return cf.scan_file(path.resolve(), "netcdf4", origin, overrides)
+        return cf.scan_file(path.resolve(), origin, overrides)
     if head.startswith(b"PK") and not archived:
         members = _walk(_unpack(path, origin))
         return [field for file in members for field in _scan_file(file, f"{origin} ({file.name})", overrides, True)]
@@ -115,9 +116,18 @@ def scan(data: Data, overrides: Overrides) -> list[Field]:
             fields += cf.scan(dataset, "the dataset", overrides)
         elif weatherbench.is_named(source):
             fields += weatherbench.scan(str(source), overrides)
-    named = {Path(source) for source in as_sources(data) if isinstance(source, str | os.PathLike)}
     for path in files_in(data):
-        found = _scan_file(path, str(path), overrides)
-        # People keep forecasts beside their data, and a folder's forecasts are not its weather.
-        fields += [field for field in found if path in named or field.attributes.get(KIND_ATTRIBUTE) != "forecast"]
-    return fields
+        fields += _scan_file(path, str(path), overrides)
+    # People keep forecasts beside their data, where a glob or a folder takes them in. They are never the weather.
+    weather = [field for field in fields if field.attributes.get(KIND_ATTRIBUTE) != "forecast"]
+    if fields and not weather:
+        raise UserError(f"{fields[0].origin} is a forecast, and DATA is the weather that happened. Give that too.")
+    return weather
+
+
+def is_our_forecast(path: Path) -> bool:
+    if not path.is_file() or not head_of(path).startswith(NETCDF):
+        return False
+    with suppress(UserError), cf.open_file(path)[0] as data:
+        return data.attrs.get(KIND_ATTRIBUTE) == "forecast"
+    return False

@@ -23,6 +23,7 @@ from climatellm.data.track import runs
 
 Stacked = PathLike | xr.Dataset
 
+_READ_BYTES = 16_000_000
 _START_NAMES = ("time", "init_time", "forecast_reference_time", "reftime")
 
 
@@ -35,7 +36,7 @@ def open_stacked(source: Stacked) -> tuple[xr.Dataset, str]:
         raise UserError(f"There is no file or folder {source}. Check the name, and the folder that you are in.")
     if not (sources.is_store(path) if path.is_dir() else sources.head_of(path).startswith(sources.NETCDF)):
         raise UserError(f"{source} is no NetCDF file, Zarr store or model folder. Check the name, or convert it.")
-    return cf.open_file(path, "zarr" if path.is_dir() else "netcdf4"), str(source)
+    return cf.open_file(path)[0], str(source)
 
 
 def _dimension(coordinate: xr.DataArray) -> str:
@@ -47,7 +48,7 @@ class Stack:
     """Its variables have the names, units and checks of any other data."""
 
     def __init__(self, data: xr.Dataset, origin: str, dims: Sequence[str], selection: Reading) -> None:
-        self.origin = origin
+        self.origin, self._length = origin, data.sizes.get(dims[1], 1)
         overrides = Overrides(selection.rename, selection.select)
         named, self.offered = by_name(list(cf.scan(data, origin, overrides, None, dims))), overrides.offered
         self.meanings = {name: found for name, (found, *_) in named.items() if not (found.variable and found.static)}
@@ -68,8 +69,12 @@ class Stack:
         return native_grid(self._meaning(name).field.points)
 
     def attributes(self, name: str) -> dict[str, str]:
-        period = (meaning := self._meaning(name)).stated_period
-        return meaning.attributes | ({} if period is None else {PERIOD_ATTRIBUTE: format_duration(period)})
+        """An amount's period is empty if the file says nothing of it."""
+        if not (meaning := self._meaning(name)).accumulated:
+            return meaning.attributes
+        stated = meaning.stated_period
+        period = meaning.field.attributes.get(PERIOD_ATTRIBUTE, "") if stated is None else format_duration(stated)
+        return meaning.attributes | {PERIOD_ATTRIBUTE: str(period)}
 
     def regridders(self, names: Sequence[str], grid: Grid) -> dict[str, Regridder]:
         regridders = {}
@@ -81,13 +86,16 @@ class Stack:
                 raise unusable(field, fault) from None
         return regridders
 
-    def read(self, name: str, frames: Places, regrid: Regridder) -> Floats:
-        """(frames, second axis, H, W)"""
-        meaning, distinct = self.meanings[name], np.unique(frames)
-        parts = []
-        for run in runs(distinct, 1, len(frames)):
-            values = meaning.field.cube.read(run, [meaning.field.layer], regrid.rows, regrid.columns)[:, 0]
-            parts.append(regrid(meaning.convert(values.astype(np.float32, copy=False))))
+    def read(self, name: str, frames: Places, regrid: Regridder, second: Places | slice = slice(None)) -> Floats:
+        """(frames, places on the second axis, H, W)"""
+        meaning, distinct, parts = self.meanings[name], np.unique(frames), []
+        most = max(1, _READ_BYTES // (4 * self._length * meaning.field.points.size))
+        for run in runs(distinct, 1, most):
+            values = meaning.field.cube.read(run, [meaning.field.layer], regrid.rows, regrid.columns)[:, 0, second]
+            # A poor forecast is there to be scored, so only a wrong unit is refused.
+            parts.append(
+                np.ascontiguousarray(regrid(meaning.convert(values.astype(np.float32, copy=False), strict=False)))
+            )
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return values if np.array_equal(distinct, frames) else values[np.searchsorted(distinct, frames)]
 
@@ -128,8 +136,8 @@ class ForecastFile:
     def read(self, name: str, starts: Times, leads: Durations, regrid: Regridder) -> Floats:
         """(starts, leads, H, W)"""
         order = np.argsort(self.starts)
-        values = self.stack.read(name, order[locate(self.starts[order], starts)], regrid)
-        return values if np.array_equal(leads, self.leads) else values[:, (leads[:, None] == self.leads).argmax(1)]
+        second = slice(None) if np.array_equal(leads, self.leads) else (leads[:, None] == self.leads).argmax(1)
+        return self.stack.read(name, order[locate(self.starts[order], starts)], regrid, second)
 
 
 class ClimatologyFile:

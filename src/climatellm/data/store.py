@@ -1,19 +1,24 @@
 """Writing an archive as a Zarr store: in parallel, in bounded memory, and so that a killed run can go on.
 
 The store grows in a hidden folder beside its place, and moves there when it is whole. Each task owns whole chunks,
-and leaves a mark when they are written.
+and leaves marks as they are written.
 """
 
 import json
 import shutil
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
+from dask import threaded
 from numcodecs import Blosc
+from threadpoolctl import threadpool_limits
 
 from climatellm.core.errors import UserError
 from climatellm.core.output import Output
@@ -25,8 +30,8 @@ from climatellm.data.field import KIND_ATTRIBUTE
 
 FORMAT = 1
 _CHUNK_BYTES = 1_000_000
-_BLOCKS_PER_TASK = 4
-"""A task's first and last block may share a source chunk with its neighbours, so tasks should not be too short."""
+_MOST_BLOCKS_PER_TASK = 32
+"""Tasks are long, since the two beside a cut may both have to decompress the source's chunk there."""
 
 
 def contents(path: Path) -> list[str]:
@@ -56,32 +61,55 @@ def _create(archive: Archive, store: Path, length: int) -> None:
         )
 
 
-def _write(archive: Archive, draft: Path, first: int, stop: int) -> int:
+def _write(archive: Archive, draft: Path, first: int, stop: int, advance: Callable[[int], None] | None = None) -> int:
     group = zarr.open_group(draft / "store", mode="r+", use_consolidated=False)
     arrays: list[Any] = [group[name] for name in archive.variables]
-    times = archive.times[first:stop]
+    times, marked = archive.times[first:stop], first
     for block in archive.blocks(times):
+        end = first + block.stop
         for array, values in zip(arrays, archive.read(times[block]).swapaxes(0, 1), strict=True):
-            array[first + block.start : first + block.stop] = values
-    (draft / "done" / f"{first}-{stop}").touch()
+            array[first + block.start : end] = values
+        if (whole := end if end == stop else end - end % arrays[0].chunks[0]) > marked:
+            (draft / "done" / f"{marked}-{whole}").touch()
+            marked = whole
+        if advance:
+            advance(block.stop - block.start)
     return stop - first
 
 
-def _tasks(archive: Archive, draft: Path, length: int) -> Iterator[tuple[int, int]]:
+def _tasks(archive: Archive, draft: Path, length: int, workers: int) -> Iterator[tuple[int, int]]:
     """The stretches of the time axis that are still to write, each of whole chunks."""
     count = len(archive.times)
     written = np.zeros(count, bool)
     for mark in (draft / "done").glob("*-*"):
         written[slice(*map(int, mark.name.split("-")))] = True
     ends = [round(block.stop / length) * length for block in archive.blocks(archive.times)]
-    cuts = np.unique([0, *ends[_BLOCKS_PER_TASK - 1 :: _BLOCKS_PER_TASK], *np.flatnonzero(np.diff(written)) + 1])
+    blocks = min(-(-len(ends) // workers), _MOST_BLOCKS_PER_TASK)
+    cuts = np.unique([0, *ends[blocks - 1 : -1 : blocks], *np.flatnonzero(np.diff(written)) + 1])
     return ((first, stop) for first, stop in pairwise([*cuts[cuts < count].tolist(), count]) if not written[first])
 
 
-def _run(archive: Archive, draft: Path, stretches: list[tuple[int, int]], workers: int, scheduler: str | None) -> None:
-    from dask import threaded
-    from dask.callbacks import Callback
+def _run_here(
+    write: Callable[..., int], stretches: list[tuple[int, int]], advance: Callable[[int], None], workers: int
+) -> None:
+    """After an error or Ctrl-C every task ends with its block, so that none writes once this has returned."""
+    ended = threading.Event()
 
+    def advance_or_end(frames: int) -> None:
+        if ended.is_set():
+            raise CancelledError
+        advance(frames)
+
+    graph = {f"write-{first}": (write, first, stop, advance_or_end) for first, stop in stretches}
+    # The tasks fill the cores, and threads of BLAS inside them would only wait on each other.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(workers) as pool:
+        try:
+            threaded.get(graph, list(graph), pool=pool)
+        finally:
+            ended.set()
+
+
+def _run(archive: Archive, draft: Path, stretches: list[tuple[int, int]], workers: int, scheduler: str | None) -> None:
     left = sum(stop - first for first, stop in stretches)
     with progress("Preparing") as report:
 
@@ -91,9 +119,7 @@ def _run(archive: Archive, draft: Path, stretches: list[tuple[int, int]], worker
             report(1 - left / len(archive.times), "")
 
         if scheduler is None:
-            graph = {f"write-{first}": (_write, archive, draft, first, stop) for first, stop in stretches}
-            with Callback(posttask=lambda _, frames, *rest: advance(frames)):
-                threaded.get(graph, list(graph), num_workers=workers)
+            _run_here(partial(_write, archive, draft), stretches, advance, workers)
             return
         try:
             from distributed import Client, as_completed
@@ -118,7 +144,7 @@ def write_store(archive: Archive, output: Output, job: str, workers: int, schedu
     )
     if not resumed:
         shutil.rmtree(draft, ignore_errors=True)
-    stretches = list(_tasks(archive, draft, length))
+    stretches = list(_tasks(archive, draft, length, workers))
     size = 4 * archive.grid.cells * len(archive.variables) * sum(stop - first for first, stop in stretches)
     require_disk(size, output.path.parent, "Before compression, the store", "Choose less data, or a coarser --grid.")
     archive.fetch(archive.times)
@@ -138,5 +164,6 @@ def write_store(archive: Archive, output: Output, job: str, workers: int, schedu
         remnant.unlink()
     zarr.open_group(draft / "store", mode="r+", use_consolidated=False).attrs[KIND_ATTRIBUTE] = "store"
     zarr.consolidate_metadata(draft / "store")
+    (draft / "job").unlink()
     output.replace_with(draft / "store")
     shutil.rmtree(draft)

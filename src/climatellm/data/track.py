@@ -74,7 +74,7 @@ class Reader:
     memory: int
 
     def _pieces(self, cube: Cube, requests: list[Request]) -> Iterator[tuple[int, Places, Floats]]:
-        """A request's number, some of its places, and their values on our grid. Levels of one cube are read together."""
+        """A request's number, some of its places, and their values on our grid. A cube's levels are read together."""
         points = requests[0].meaning.field.points
         regrid = self.regridders[points.key]
         layers = sorted({request.meaning.field.layer for request in requests})

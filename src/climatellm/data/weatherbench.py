@@ -122,7 +122,7 @@ def scan(source: str, overrides: Overrides) -> Iterator[Field]:
         chunk for name, layout in layouts.items() if dims[name] == [name] for chunk in mirror.chunks(name, layout, {})
     )
 
-    data = cf.open_file(mirror.folder, "zarr")
+    data = cf.open_file(mirror.folder)[0]
     for name in map(str, data.data_vars):
         if name in layouts and ("time" in dims[name] or name in _STATIC):
             fields = list(cf.scan(data[[name]], source, overrides))

@@ -83,7 +83,7 @@ def _elsewhere(bench: Bench) -> Iterator[str]:
 
 
 def bias_maps(bench: Bench) -> Rows:
-    """Figures 3 and 4: errors at 24 hours of the adapter and the global model, in its region and in one that it never saw."""
+    """Figures 3 and 4: the adapter's and the global model's errors at 24 hours, in its region and in another."""
     base, adapter = bench.base, bench.adapted("adapter")
     variable = "t2m" if "t2m" in base.schema.outputs else base.schema.outputs[0]
     times = open_data(bench.data, variables=variable, **bench.reading)["time"].values.astype("M8[s]")

@@ -104,7 +104,7 @@ def experiment(
         "Region": adapting["region"],
         "Base": f"preset {record.config['preset']}, trained on {record.seen[0]} and validated on {record.seen[1]}",
         "Data": record.source or listing(paths, 4),
-        "Budget": f"{budget} for each model{' but the base, which was given' * bool(given)}, on {benches[0].base.hardware}",
+        "Budget": f"{budget} for each model{' but the given base' * bool(given)}, on {benches[0].base.hardware}",
         "Scored": f"{period or 'all that follows validation'}, in the region",
         "Seeds": f"{seeds}" + "; a figure is their mean, with half their range" * (seeds > 1),
     }

@@ -10,15 +10,16 @@ import numpy as np
 import torch
 import xarray as xr
 
-from climatellm.core.errors import UserError
+from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
 from climatellm.core.periods import DAY, DurationLike, Durations, Times, format_time
 from climatellm.core.progress import log, progress
 from climatellm.core.resources import require_memory
+from climatellm.core.variables import Variable, short_name
 from climatellm.data.archive import Archive
 from climatellm.data.field import BOUNDARY_ATTRIBUTE
 from climatellm.data.inventory import Inventory
-from climatellm.data.selection import Reading
+from climatellm.data.selection import Names, Reading
 from climatellm.data.series import Series
 from climatellm.data.sources import Data
 from climatellm.forecasting import layout, starts
@@ -55,6 +56,7 @@ class Request(Reading):
     lead: Any = None
     undamped: bool = False
     boundary: Any = None
+    variables: Names = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,11 +151,20 @@ class Forecaster:
                 and (masked := np.isnan(frames[:, -1:, self.schema.inputs.index(name)])).any()
             ):
                 np.copyto(anomalies[:, :, place], np.nan, where=masked)
-        return self._rollout.output_statistics.restore(anomalies, times[:, None] + leads)
+        forecast = self._rollout.output_statistics.restore(anomalies, times[:, None] + leads)
+        for values, variable in zip(np.moveaxis(forecast, 2, 0), map(Variable.named, self.schema.outputs), strict=True):
+            if variable and np.isfinite(variable.quantity.bounds).any():
+                values.clip(*variable.quantity.bounds, out=values)
+        return forecast
 
     def forecast_in_parts(self, data: Data, request: Request) -> tuple[int, Iterator[xr.Dataset]]:
         """The size in bytes of a forecast, and that forecast a few starts at a time."""
         leads, boundary = self.leads(request.lead), None
+        names = list(dict.fromkeys(map(short_name, request.variables))) or list(self.schema.outputs)
+        if others := [name for name in names if name not in self.schema.outputs]:
+            raise UserError(
+                f"The model does not forecast {listing(others)}. Choose from {listing(self.schema.outputs)}."
+            )
         chunk = self.chunk(len(leads))
         if request.boundary is not None:
             if self.network.direct:
@@ -179,16 +190,16 @@ class Forecaster:
                 for first in range(0, len(times), chunk):
                     now = times[first : first + chunk]
                     fields = self.predict(series, now, leads, undamped, boundary)
-                    yield layout.as_dataset(fields, now, leads, self.schema).assign_attrs(attributes)
+                    yield layout.as_dataset(fields, now, leads, self.schema)[names].assign_attrs(attributes)
                     report((first + len(now)) / len(times), "")
 
-        return 4 * len(times) * len(leads) * len(self.schema.outputs) * self.schema.grid.cells, parts()
+        return 4 * len(times) * len(leads) * len(names) * self.schema.grid.cells, parts()
 
     def forecast(self, data: Data, **options: Any) -> xr.Dataset:
         """A forecast in memory, on (time, prediction_timedelta, latitude, longitude).
 
         `options` are `start` (a time or a period, by default the latest time possible), `every` (12h), `lead` (144h),
-        `undamped`, `boundary`, `rename`, `select` and `memory`.
+        `undamped`, `boundary`, `variables`, `rename`, `select` and `memory`.
         """
         size, parts = self.forecast_in_parts(data, Request.parse(options))
         require_memory(2 * size, "The forecast", "Write it to a file with climatellm.forecast(model, data, out=...).")

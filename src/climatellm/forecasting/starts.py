@@ -69,6 +69,7 @@ def gather(archive: Archive, history: Durations, start: object, every: DurationL
             f"No forecast can start at --start {start}. {_needs(archive, history)} "
             f"Choose a time that the data holds, such as {format_time(archive.times[-1])}."
         )
-    if period and (skipped := period.beats(interval) - len(usable)):
-        log.warning(f"Skipped {skipped} of {period.beats(interval)} starts, for which the data lacks frames.")
+    asked = period.beats(interval if archive.step is None else max(interval, archive.step)) if period else 1
+    if (skipped := asked - len(usable)) > 0:
+        log.warning(f"Skipped {skipped} of {asked} starts, for which the data lacks frames.")
     return usable, series

@@ -67,12 +67,12 @@ def cautions(evaluation: Evaluation) -> Iterator[str]:
     if setting.seen:
         yield "SEEN DATA: a model was trained or validated on the times scored here, so these scores flatter it."
     for model in setting.truth_on_rim:
-        yield f"TRUTH ON THE RIM: {model} was driven by analyses, which a real forecast does not have, so its scores flatter it."
+        yield f"TRUTH ON THE RIM: {model} was driven by analyses, which no real forecast has, so scores flatter it."
     for model, count in scores[scores["metric"] == "rmse"].groupby("model")["missing"].sum().items():
         if count and setting.skip_missing:
-            yield f"{count:,} values are missing from {model}. Those cells are left out of all scores, which may flatter it."
+            yield f"{count:,} values are missing from {model}. All scores leave those cells out, which may flatter it."
         elif count:
-            yield f"{count:,} values are missing from {model}, so the scores that need them are withheld. See --skip-missing."
+            yield f"{count:,} values are missing from {model}, so some of its scores are withheld. See --skip-missing."
     if not setting.climatology:
         yield "There was no data to make a climatology from, so that baseline and ACC are lacking."
 

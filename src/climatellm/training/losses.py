@@ -18,7 +18,7 @@ def squared_error(fields: Tensor, truth: Tensor, area: Tensor) -> tuple[Tensor, 
 
 
 def total_loss(predictions: Sequence[Prediction], truth: Tensor, area: Tensor, change: Tensor, balance: bool) -> Tensor:
-    """Equation 13 for each lead and variable of (B, leads, O, H, W), in units of the typical change, plus extra terms."""
+    """Equation 13 for each lead and variable of (B, leads, O, H, W), in typical changes, plus any extra terms."""
     error, weight = squared_error(torch.stack([prediction.fields for prediction in predictions], 1), truth, area)
     error = error / weight.clamp(min=1e-6) / change.flatten().square()
     if balance:

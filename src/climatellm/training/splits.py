@@ -23,7 +23,7 @@ def _split(times: Times, train: Period | None, val: Period | None, step: np.time
     least = (1 if train and val else 2 if val else 10) * (history + 1)
     if len(times) < max(least, history + _FEWEST_TO_TRAIN):
         raise UserError(
-            f"The data has {len(times)} times at a step of {format_duration(step)} with all the variables. Training needs "
+            f"The data has {len(times)} times at a step of {format_duration(step)} with all variables. Training needs "
             f"at least {max(least, 2 * history + _FEWEST_TO_TRAIN + 1)}, and does well from some thousands. "
             "Give a longer record, or a shorter --step."
         )
@@ -31,7 +31,7 @@ def _split(times: Times, train: Period | None, val: Period | None, step: np.time
     for name, period, fewest in (("training", splits.train, _FEWEST_TO_TRAIN), ("validation", splits.val, 1)):
         if (count := len(starts_in(times, period, step, history))) < fewest:
             raise UserError(
-                f"The {name} period, {period}, has too few times: it holds {count} unbroken {needs}, and needs {fewest} "
+                f"The {name} period, {period}, has too few times: {count} unbroken {needs}, where it needs {fewest} "
                 f"(that is, {history + fewest} times in a row). Choose longer periods with --train and --val."
             )
     return splits

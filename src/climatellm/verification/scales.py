@@ -57,7 +57,7 @@ class Scales:
         return np.hypot(north[:, None] * self.grid.laps[0], east * self.grid.laps[1])
 
     def blend(self, bands: int) -> Floats:
-        """(bands, H, W): each coefficient's share in overlapping bands, from large waves to small. Shares sum to one."""
+        """(bands, H, W): each coefficient's share in overlapping bands, from large waves to small. They sum to one."""
         size = np.log(self.wavenumber.clip(min=2 * min(self.wavenumber[1, 0], self.wavenumber[0, 1])))
         position = (bands - 1) * (size - size.min()) / (np.ptp(size) or 1)
         return (1 - abs(position - np.arange(bands)[:, None, None])).clip(min=0)

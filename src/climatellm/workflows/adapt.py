@@ -160,7 +160,7 @@ def _focus(region: Region | None, grid: Grid) -> NDArray[np.bool_] | None:
         return None
     if (mask := region.mask(grid)).sum() < _FEWEST_CELLS:
         raise UserError(
-            f"The region {region.name} is too small for the network: it has {mask.sum()} of the cells of the grid ({grid}), "
+            f"The region {region.name} is too small for the network: it has {mask.sum()} cells of the grid ({grid}), "
             f"and needs {_FEWEST_CELLS}. Widen it, or adapt to files that cover only the region, on their finer grid."
         )
     return mask

@@ -111,6 +111,7 @@ def names_output(config: PathLike | None) -> bool:
 def _over(values: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     given = {key: value for key, value in given.items() if value is not None}
     dropped = list(_BUDGETS) if given.keys() & set(_BUDGETS) else []
+    dropped += ["val"] * ("train" in given and "train" in values)  # it was chosen to follow the other period
     if "preset" in values and given.get("preset", values["preset"]) != values["preset"]:
         dropped += _TABLES  # they describe the other preset
     values = {key: value for key, value in values.items() if key not in dropped}

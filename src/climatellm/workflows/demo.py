@@ -32,7 +32,7 @@ def demo(
     model = run(weather, settings)
     evaluation = evaluate(model, weather)
     with output.staged() as folder:
-        evaluation.write(Output(folder))
+        evaluation.write(Output(folder, holds=FILES))
         weather.to_netcdf(folder / _DATA)
         save(model, folder / _MODEL)
         forecast(model, weather, folder / _FORECAST, start=evaluation.setting.starts[0])

@@ -56,8 +56,8 @@ def evaluate(
     """Score a model, or anyone's forecast, against DATA. With `out`, write the tables and the report to that folder.
 
     `against` gives other models or forecasts to compare with, as a list or by name. `options` are those of the command:
-    `period`, `every`, `lead`, `region`, `variables`, `metrics`, `climatology`, `allow_seen`, `skip_missing`, `undamped`,
-    `rename`, `select`, `memory`, `seed`, `base`, `device`, `precision` and `overwrite`.
+    `period`, `every`, `lead`, `region`, `variables`, `metrics`, `climatology`, `allow_seen`, `skip_missing`,
+    `undamped`, `rename`, `select`, `memory`, `seed`, `base`, `device`, `precision` and `overwrite`.
     """
     chosen = _Options.parse(options)
     if unknown := [name for name in chosen.metrics if name not in METRICS]:
@@ -114,6 +114,10 @@ def evaluate(
     with gates.recording() if gates else nullcontext():
         observed.score(contestants, seen & (not chosen.allow_seen), scorer, diagnostics)
 
+    if not scorer.divisors["start"].any():
+        raise UserError(
+            "No cell has truth at both a start and a lead. Choose a region and a period where the data has values."
+        )
     setting = Setting(
         origins={name: contestant.origin for name, contestant in zip(entries, contestants, strict=True)},
         truth=truth.source,
@@ -122,7 +126,7 @@ def evaluate(
         grid=grid,
         regions=masks,
         starts=starts,
-        skipped=asked - len(starts),
+        skipped=max(0, asked - len(starts)),
         leads=leads,
         climatology=normal.description if normal else "",
         seen=bool(seen.any()) and chosen.allow_seen,

@@ -9,7 +9,7 @@ import xarray as xr
 from climatellm.core.errors import UserError
 from climatellm.core.output import Output, PathLike
 from climatellm.core.resources import require_disk
-from climatellm.data.sources import Data, files_in
+from climatellm.data.sources import Data, files_in, is_our_forecast
 from climatellm.forecasting import layout, storage
 from climatellm.forecasting.forecaster import Forecaster, Request
 from climatellm.forecasting.hardware import Precision
@@ -35,7 +35,9 @@ def forecast(
         raise UserError(f"A forecast is written as NetCDF, not as {Path(out).suffix}. End --out in .nc.")
     request = Request.parse(options)
     driver = [Path(request.boundary).expanduser()] if isinstance(request.boundary, str | os.PathLike) else []
-    output = Output.claim(out, overwrite, inputs=[*(stored.path for stored in model.lineage), *driver, *files_in(data)])
+    former = Path(out).expanduser().resolve()
+    files = [path for path in files_in(data) if path.resolve() != former or not is_our_forecast(path)]
+    output = Output.claim(out, overwrite, inputs=[*(stored.path for stored in model.lineage), *driver, *files])
     size, parts = model.forecast_in_parts(data, request)
     require_disk(size, output.path.parent, "The forecast", "Ask for fewer starts, or a shorter --lead.")
     with output.staged() as path:

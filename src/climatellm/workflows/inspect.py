@@ -103,7 +103,10 @@ def _train_command(data: Data, inventory: Inventory, archive: Archive, table: pd
     except UserError as fault:
         return f"This data cannot be trained on. {fault}"
     if (count := int(counts[names].min() * ((archive.step or step) / step))) < _FEWEST_TIMES:
-        return f"This is too short to train on: it has {count} times at a step of {format_duration(step)}, and needs at least {_FEWEST_TIMES}."
+        return (
+            f"This is too short to train on: at a step of {format_duration(step)} it has {count} of the "
+            f"{_FEWEST_TIMES} times needed."
+        )
     words = [str(source) if isinstance(source, str | os.PathLike) else "DATA" for source in as_sources(data)]
     if selection.variables or left_out or len(names) < len(table):
         words += ["--variables", ",".join(names)]

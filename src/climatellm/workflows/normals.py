@@ -1,13 +1,14 @@
 """The climatology that scores are measured against. It never comes from the scored period."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
-from climatellm.core.errors import UserError
+from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
 from climatellm.core.periods import Period, Times, time_of_day
 from climatellm.core.progress import log
@@ -19,6 +20,10 @@ from climatellm.data.selection import Reading
 from climatellm.data.stacks import ClimatologyFile, open_stacked
 from climatellm.verification.climatology import Climatology
 from climatellm.workflows.contestants import Contestant, ModelContestant
+
+
+class _TooLittle(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -55,6 +60,10 @@ def _fitted(archive: Archive, times: Times, valid: Times, source: str) -> Normal
         times, ((times[block], archive.read(times[block])) for block in archive.blocks(times))
     )
     climatology.design(valid)
+    if len(empty := np.array(archive.variables)[np.isnan(climatology.coefficients[:, 0]).all((2, 3)).any(0)]):
+        raise _TooLittle(
+            f"There are no values of {listing(empty)} in {source} for a climatology. Take it from other times."
+        )
     return _described(climatology, f"{source}, {span}")
 
 
@@ -64,7 +73,12 @@ def _of_file(source: str | Path | xr.Dataset, truth: Archive, valid: Times, read
         table = ClimatologyFile(data, origin, reading, truth.variables, truth.grid)
         return Normals(table.at, table.mean_map(), f"the normals in {origin}")
     inventory = Inventory(source, reading, {*reading.rename, *reading.select})
-    archive = inventory.open(truth.variables, truth.grid, truth.step if truth.accumulations else None, maps=False)
+    archive = inventory.open(
+        truth.variables,
+        truth.grid,
+        maps=False,
+        amounts=next((own.period for own in truth.accumulations.values()), None),
+    )
     return _fitted(archive, archive.times, valid, origin)
 
 
@@ -82,7 +96,8 @@ def choose(
         return _of_model(contestants[0], truth)
     before = truth.times[truth.times < starts[0]]
     if np.isin(time_of_day(valid), time_of_day(before)).all():
-        return _fitted(truth, before, valid, "the data before the first start")
+        with suppress(_TooLittle):
+            return _fitted(truth, before, valid, "the data before the first start")
     log.warning(
         "There is no climatology, and so no ACC: the data has too little before the first start. Give --climatology."
     )

@@ -108,7 +108,7 @@ def plot(
         or len(names) * (1 if moving else len(leads)) * (5 if kind == "case-study" else len(entries)) > MOST_MAPS
     ):
         raise UserError(
-            f"A figure holds at most {MOST_MAPS} maps and {MOST_FRAMES} frames. Choose fewer with --variables and --lead."
+            f"A figure holds at most {MOST_MAPS} maps and {MOST_FRAMES} frames. Narrow --variables or --lead."
         )
 
     forecasts = {}
@@ -122,7 +122,8 @@ def plot(
         wanted = np.r_[leads, 0 * HOUR] if kind == "case-study" else leads
         if kind != "maps" and not (known := has_data(np.concatenate([truth, initial[None]])[: len(wanted)])).all():
             raise UserError(
-                f"The data ({Period.spanning(archive.times)}) lacks {listing(names)} at {format_time(start[0] + wanted[~known][0])}. "
+                f"The data ({Period.spanning(archive.times)}) lacks {listing(names)} "
+                f"at {format_time(start[0] + wanted[~known][0])}. "
                 "Choose another --start or --lead, or leave out the data."
             )
     seen = any(period.holds(start + leads).any() for contestant in contestants for period in contestant.seen)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from itertools import chain, count
+from itertools import chain, count, product
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,17 @@ import numpy as np
 
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Grid
-from climatellm.core.periods import DurationLike, Durations, Period, Times, format_duration, locate, parse_duration
+from climatellm.core.periods import (
+    DurationLike,
+    Durations,
+    Period,
+    Times,
+    format_duration,
+    locate,
+    parse_duration,
+    time_of_day,
+)
+from climatellm.core.progress import log
 from climatellm.core.region import Region
 from climatellm.core.variables import short_name
 from climatellm.data.archive import Archive
@@ -25,7 +35,7 @@ DEFAULT_EVERY = "12h"
 
 
 def named(forecast: Entry, against: Entry | Sequence[Entry] | Mapping[str, Entry]) -> dict[str, Any]:
-    """The forecast and its rivals by their names in the tables: the name given, or the file's, kept apart from others."""
+    """The forecast and its rivals by their names in the tables: the name given, or the file's, made unique."""
     entries: dict[str, Any] = {"forecast": forecast}
     rivals = against if isinstance(against, list | tuple) else [against]
     for name, entry in against.items() if isinstance(against, dict) else (("", rival) for rival in rivals):
@@ -57,7 +67,17 @@ def common_variables(contestants: Sequence[Contestant], inventory: Inventory | N
             else "No variable is in all"
         )
         raise UserError(f"{lacking} the inputs: {held}. Choose with --variables, or match names with --rename OLD=NEW.")
-    return list(inventory.names(names)) if inventory else names
+    if not inventory:
+        return names
+    for contestant, name in product(contestants, tuple(names)):
+        if name in names and contestant.attributes(name).get(PERIOD_ATTRIBUTE) == "":
+            fault = f"{contestant.origin} does not say over what period {name} accumulated."
+            remedy = f"Give it an attribute such as {PERIOD_ATTRIBUTE}='6h'."
+            if asked or len(names) == 1:
+                raise UserError(f"{fault} {remedy}")
+            log.warning(f"{fault} It is left out. {remedy}")
+            names.remove(name)
+    return list(inventory.names(names))
 
 
 def common_grid(
@@ -79,9 +99,8 @@ def common_grid(
 
 def open_truth(contestants: Sequence[Contestant], inventory: Inventory, names: Sequence[str], grid: Grid) -> Archive:
     """The data with the forecasts' units, and with amounts over the forecasts' period."""
-    periods = {contestants[0].attributes(name).get(PERIOD_ATTRIBUTE, "unknown") for name in names} - {"unknown"}
-    step, own = max(map(parse_duration, periods), default=None), inventory.own_step(names)
-    archive = inventory.open(names, grid, None if step is None or own is None or step <= own else step, maps=False)
+    periods = {contestants[0].attributes(name).get(PERIOD_ATTRIBUTE) or "unknown" for name in names} - {"unknown"}
+    archive = inventory.open(names, grid, maps=False, amounts=max(map(parse_duration, periods), default=None))
     for contestant in contestants:
         archive.require_like({name: contestant.attributes(name) for name in names}, contestant.origin)
     return archive
@@ -101,14 +120,16 @@ def common_leads(contestants: Sequence[Contestant], longest: DurationLike | None
     return leads
 
 
-def _after_seen(contestants: Sequence[Contestant], times: Times) -> Period:
+def _after_seen(contestants: Sequence[Contestant], times: Times, every: np.timedelta64) -> Period:
     end = max(period.stop for contestant in contestants for period in contestant.seen)
     if len(later := times[times >= end]) < 2:
         raise UserError(
-            f"The data ({Period.spanning(times)}) holds nothing to score after the periods that the model trained and was "
-            f"validated on ({listing(contestants[0].seen)}). Give later data, or name an earlier --period."
+            f"The data ({Period.spanning(times)}) holds nothing to score after the periods that the model "
+            f"was trained and validated on ({listing(contestants[0].seen)}). Give later data, or a --period."
         )
-    return Period.spanning(later[:-1])
+    # From 00 or 12 UTC where the data allows, as others' forecasts start.
+    round_hours = later[:-1][time_of_day(later[:-1]) % every == np.timedelta64(0, "s")]
+    return Period.spanning(np.r_[round_hours[:1], later[-2]] if len(round_hours) else later[:-1])
 
 
 def common_starts(
@@ -123,9 +144,9 @@ def common_starts(
     each = [contestant.possible_starts(inventory) for contestant in contestants]
     if isinstance(first := contestants[0], ModelContestant):
         phase = (truth.times - (each[0][:1] if len(each[0]) else truth.times[:1])) % first.model.schema.step
-        period = period or _after_seen(contestants, truth.times[phase == np.timedelta64(0, "s")])
         interval = parse_duration(every or DEFAULT_EVERY)
-        starts, asked = period.on_beat(each[0], interval), period.beats(interval)
+        period = period or _after_seen(contestants, truth.times[phase == np.timedelta64(0, "s")], interval)
+        starts, asked = period.on_beat(each[0], interval), period.beats(max(interval, first.model.schema.step))
     else:
         period = period or Period.spanning(each[0])
         starts = each[0][period.holds(each[0])] if every is None else period.on_beat(each[0], parse_duration(every))
@@ -153,7 +174,7 @@ def seen_times(contestants: Sequence[Contestant], starts: Times, leads: Duration
             seen |= (held := period.holds(valid))
             if not allowed and (period.holds(starts) & held[:, leads > np.timedelta64(0, "s")].any(1)).any():
                 raise UserError(
-                    f"The starts ({Period.spanning(starts)}) reach into {period}, on which {contestant.origin} was trained "
-                    "or validated, so the scores would flatter it. Choose another --period, or add --allow-seen."
+                    f"The starts ({Period.spanning(starts)}) reach into {period}, on which {contestant.origin} "
+                    "was trained or validated, so the scores would flatter it. Change --period, or add --allow-seen."
                 )
     return seen

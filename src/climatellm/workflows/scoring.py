@@ -25,7 +25,7 @@ CHUNK_BYTES = 16_000_000
 
 
 def _offsets(leads: Durations) -> Durations:
-    """From a start: the leads; for each, the last time up to the start at the same hour of day; and the start itself."""
+    """From a start: the leads; for each, the last time up to the start at that hour of day; and the start itself."""
     return np.r_[leads, leads - DAY * np.maximum(1, -(-leads // DAY)), 0 * DAY]
 
 
