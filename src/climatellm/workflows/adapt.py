@@ -39,10 +39,10 @@ from climatellm.workflows.config import AdaptSettings, combine
 
 _FEWEST_CELLS, _SHORTEST_SIDE = 4, 4
 
-_RECIPE = {"rollout": 8, "rollout_from": 0.3, "weight_decay": 0.0}
+_RECIPE = {"rollout": 8, "rollout_from": 0.5, "weight_decay": 0.0}
 _RATES: dict[str, dict[str, float]] = {
-    "lora": {"rate": 2e-3, "muon_rate": 3e-3},
-    "glora": {"rate": 2e-3, "muon_rate": 3e-3},
+    "lora": {"rate": 2e-3, "muon_rate": 5e-3},
+    "glora": {"rate": 2e-3, "muon_rate": 5e-3},
     "full": {"rate": 5e-4, "muon_rate": 1e-3},
     "head": {"rate": 1e-3},
 }
