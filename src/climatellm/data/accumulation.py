@@ -35,7 +35,7 @@ def _is_running_total(track: Track, reader: Reader, spacing: np.timedelta64) -> 
         over = days[first + 1 : stop] != days[first]
         changes[over] *= abs(values[:-1][over]) > noise  # after a dry day, a fresh start looks like carrying on
         sizes += [(part.clip(min=0).sum(), -part.clip(max=0).sum()) for part in (changes[~over], changes[over])]
-        if (count := count + np.count_nonzero(changes)) >= _ENOUGH_CHANGES and day >= _ENOUGH_DAYS:
+        if (count := count + int(np.count_nonzero(changes))) >= _ENOUGH_CHANGES and day >= _ENOUGH_DAYS:
             break
     # A total of one sign never falls. One of a flux that turns at night does, but far less than hourly amounts would.
     one_sign = signs.min() <= 1e-4 * signs.max() and not (variable and variable.quantity.signed)

@@ -137,7 +137,7 @@ class SeparableAverager(Averager):
 
     def mean(self, values: Floats) -> Floats:
         rows = np.concatenate([shares @ values[..., window, :] for window, shares in self.strips], -2)
-        return (rows.reshape(-1, rows.shape[-1]) @ self.by_column).reshape(*rows.shape[:-1], -1)
+        return (rows.reshape(-1, rows.shape[-1]) @ self.by_column).reshape(*rows.shape[:-1], self.by_column.shape[1])
 
 
 @dataclass

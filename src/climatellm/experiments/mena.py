@@ -97,8 +97,8 @@ def bias_maps(bench: Bench) -> Rows:
         ours, theirs = (
             model.forecast(bench.data, start=start, lead=lead, **bench.reading) for model in (adapter, base)
         )
-        options = {"against": {"global": theirs}, "region": region, "variables": variable, "lead": "24h"}
-        bench.figures[f"Region {region}"] = plot(ours, bench.data, **options, **bench.reading)
+        options = bench.reading | {"region": region, "variables": variable, "lead": "24h"}
+        bench.figures[f"Region {region}"] = plot(ours, bench.data, against={"global": theirs}, **options)
     for name, model in (("global", base), ("adapter", adapter)):
         yield name, bench.scores(name, model, _LEADS)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats, Grid
-from climatellm.core.periods import Durations, Period, Times, format_duration, format_time
+from climatellm.core.periods import Durations, Period, Times, format_duration, format_time, with_history
 from climatellm.data.archive import Archive, has_data
 from climatellm.data.cf import lead_of
 from climatellm.data.field import SEEN_ATTRIBUTE
@@ -63,7 +63,7 @@ class Boundary:
             have, covered = np.sort(self.source.starts), np.isin(starts, self.source.starts)
         else:
             have = self.source.common_times
-            covered = np.isin(starts[:, None] + leads, have).all(1)
+            covered = np.isin(starts, with_history(have, starts, leads))
         if not covered.any():
             raise UserError(
                 f"{self.origin} ({Period.spanning(have)}) cannot drive a forecast from {format_time(starts[0])} to "

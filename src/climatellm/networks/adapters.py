@@ -31,7 +31,7 @@ def _matching(network: Network, groups: Sequence[str], kinds: tuple[type[nn.Modu
         for name, layer in network.named_modules()
         if (type(layer) in kinds if kinds else list(layer.parameters(recurse=False)))
     }
-    found = {}
+    found: dict[str, Any] = {}
     for group in groups:
         patterns = network.layer_groups.get(group, (group,))
         own = {name: layer for name, layer in layers.items() if any(fnmatchcase(name, each) for each in patterns)}
@@ -112,5 +112,5 @@ def apply(network: Network, changes: Mapping[str, Tensor]) -> None:
         }
         if "X" in terms:
             bias = network.get_parameter(f"{name}.bias")
-            bias += parts["Y"] * bias + parts["Z"] + (weight @ terms["X"])[:, 0]
-        weight += weight * terms.get("U", 0) + terms["V"].reshape(weight.shape)
+            bias.add_(parts["Y"] * bias + parts["Z"] + (weight @ terms["X"])[:, 0])
+        weight.add_(weight * terms.get("U", 0) + terms["V"].reshape(weight.shape))

@@ -66,8 +66,8 @@ def cautions(evaluation: Evaluation) -> Iterator[str]:
         yield "This weather is simulated. The scores say nothing about forecasts of the real atmosphere."
     if setting.seen:
         yield "SEEN DATA: a model was trained or validated on the times scored here, so these scores flatter it."
-    for model in setting.truth_on_rim:
-        yield f"TRUTH ON THE RIM: {model} was driven by analyses, which no real forecast has, so scores flatter it."
+    for name in setting.truth_on_rim:
+        yield f"TRUTH ON THE RIM: {name} was driven by analyses, which no real forecast has, so scores flatter it."
     for model, count in scores[scores["metric"] == "rmse"].groupby("model")["missing"].sum().items():
         if count and setting.skip_missing:
             yield f"{count:,} values are missing from {model}. All scores leave those cells out, which may flatter it."

@@ -9,7 +9,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.colors import to_hex
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from climatellm.core.grid import Floats, Grid
@@ -75,7 +75,7 @@ def coast_path(frame: Frame) -> str:
 def _boxes(grid: Grid, mask: NDArray[np.bool_]) -> str:
     """SVG path data round the marked cells, repeated a turn to the east and west so that any view shows them."""
 
-    def stretches(marked: NDArray[np.bool_], edges: Floats) -> Floats:
+    def stretches(marked: ArrayLike, edges: Floats) -> Floats:
         return edges[np.flatnonzero(np.diff(marked, prepend=False, append=False))].reshape(-1, 2)
 
     rows, columns = stretches(mask.any(1), -grid.edges[0]), stretches(mask.any(0), grid.edges[1])
