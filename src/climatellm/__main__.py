@@ -1,3 +1,3 @@
-from climatellm.cli import main
+from climatellm.cli import run
 
-main()
+run()

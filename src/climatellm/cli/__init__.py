@@ -1,11 +1,12 @@
 """The command line: parsing and printing only. Each command imports its work late, so that `--help` is quick."""
 
+import gc
 import sys
 
 from climatellm.cli.commands import app
 from climatellm.core.errors import UserError
 
-__all__ = ["main"]
+__all__ = ["main", "run"]
 
 
 def main() -> None:
@@ -14,3 +15,15 @@ def main() -> None:
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except OSError as error:  # a full disk, say
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)
+
+
+def run() -> None:
+    """`main`, as a process of its own. Collecting garbage among all that gets imported would slow its start and end."""
+    gc.set_threshold(200_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

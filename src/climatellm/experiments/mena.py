@@ -26,7 +26,7 @@ def methods(bench: Bench) -> Rows:
     yield "global", bench.scores("global", bench.base, _LEADS)
     yield "scratch", bench.scores("scratch", bench.from_scratch(), _LEADS)
     for method in ("full", "lora", "glora", "head"):
-        layers = {"layers": "all"} if method == "full" else {}
+        layers = {"layers": ["all"], "also": []} if method in ("full", "head") else {}
         yield method, bench.scores(method, bench.adapted(method, method=method, **layers), _LEADS)
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
 from climatellm.core.periods import DAY, Durations, Times, format_duration, time_of_day, year_angle
+from climatellm.core.resources import require_memory
 
 HARMONICS = 3
 _LONGEST_UNSEEN_SEASON = 2 * np.pi * 45 / 365
@@ -72,6 +73,9 @@ class Climatology:
         sums: list[list[_Regression]] = []
         for when, values in blocks:
             _, variables, rows, columns = values.shape
+            if not sums:
+                size = 16 * len(hours) * (2 * harmonics + 1) * values[0].size
+                require_memory(size, "The climatology", "Choose fewer variables, or a coarser --grid.")
             sums = sums or [[_Regression(2 * harmonics + 1, rows * columns) for _ in range(variables)] for _ in hours]
             for hour, regressions in zip(hours, sums, strict=True):
                 if (now := time_of_day(when) == hour).any():
