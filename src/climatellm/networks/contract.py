@@ -28,10 +28,12 @@ class Signature:
     """The training grid. A network that ignores it, and reads `Inputs.grid`, runs on any other."""
     maps: int = 0
     """How many of the forcings, the last ones, are static maps."""
+    noise: int = 0
+    """The channels of `Inputs.noise`, for an ensemble."""
 
     def channels(self, history: int) -> int:
         """The number of channels in `Inputs.stacked()`."""
-        return (history + 1) * len(self.inputs) + self.forcings
+        return (history + 1) * len(self.inputs) + self.forcings + self.noise
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Workload:
     """In the training period: frames times variables times cells."""
     effort: float
     """About how many grid cells of samples the budget lets a mid-sized network see."""
+    accelerated: bool = False
+    """Whether it runs on a GPU or the like."""
 
 
 @dataclass(frozen=True)
@@ -59,15 +63,22 @@ class Inputs:
     """(B,): hours from the last frame to the forecast."""
     grid: Grid
     noise: Tensor | None = None
-    """(B, `Network.noise`, H, W), standard normal."""
+    """(B, `Signature.noise`, H, W), standard normal: all that tells one member of an ensemble from another."""
+    masked: Tensor | None = None
+    """(B, V, H, W): the cells without a value in the last frame."""
+
+    @property
+    def forcings_and_noise(self) -> Tensor:
+        """`forcings`, followed by any noise."""
+        return self.forcings if self.noise is None else torch.cat([self.forcings, self.noise], 1)
 
     def recent(self) -> Tensor:
         """(B, T, V, H, W): the changes between frames, each of size about one, then the last frame."""
         return torch.cat([self.frames.diff(dim=1) / self.change, self.frames[:, -1:]], 1)
 
     def stacked(self) -> Tensor:
-        """(B, H, W, C): `recent()`, the normals and the forcings, channels last."""
-        parts = self.recent().flatten(1, 2), self.normals, self.forcings
+        """(B, H, W, C): `recent()`, the normals, the forcings and any noise, channels last."""
+        parts = self.recent().flatten(1, 2), self.normals, self.forcings_and_noise
         return torch.cat([rearrange(part, "b c h w -> b h w c") for part in parts], -1)
 
 
@@ -92,6 +103,10 @@ class NetworkSettings(Settings):
         """These settings for a network that is adapted to a region, if it can save work outside that."""
         return self
 
+    def resting_on(self, backbone: str) -> Self:
+        """These settings with the place of their pretrained weights, if they have any, as `--base` gives it."""
+        return self
+
 
 class Network(nn.Module):
     """Subclass this and write `forward(inputs: Inputs) -> Prediction`."""
@@ -99,8 +114,11 @@ class Network(nn.Module):
     Settings: ClassVar[type[NetworkSettings]] = NetworkSettings
     direct: ClassVar[bool] = False
     """Whether it forecasts `Inputs.lead` at once. If not it takes one step, and its outputs must include its inputs."""
-    noise: int = 0
-    """The channels of noise that it wants."""
+    takes_noise: ClassVar[bool] = True
+    """Whether it reads `Inputs.noise`, as `stacked()` does, and so can be an ensemble."""
+    any_variable: ClassVar[bool] = False
+    """Whether it runs on variables that it never saw. Its frames and fields are then no anomalies, but the weather
+    itself in any unit."""
     layer_groups: ClassVar[dict[str, tuple[str, ...]]] = {"all": ("*",), "head": ("head", "head.*")}
     """What `adapt --layers` can name, as patterns of layer names."""
 
@@ -132,6 +150,10 @@ class Network(nn.Module):
         """The weights for Muon to train: by default those of all linear and convolution layers but the outer two."""
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
         return [layer.weight for layer in layers[1:-1] if isinstance(layer.weight, nn.Parameter)]
+
+    def augment(self, window: Tensor, forcings: Tensor, hours: float, grid: Grid) -> Tensor:
+        """Made-up variety in training: (B, frames and truth, V, H, W), `hours` apart and NaN where masked."""
+        return window
 
     def solve(self, examples: Iterable[tuple[Inputs, Tensor]]) -> None:
         """Fit in closed form whatever can be, before the loop starts, from inputs and their truth one step on."""

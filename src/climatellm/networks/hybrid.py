@@ -1,21 +1,20 @@
 """The default network: SAED-Former blocks between local blocks, as a pseudo-spectral model changes between spaces."""
 
-import math
 from typing import ClassVar, Self
 
-from einops import rearrange
 from pydantic import Field
 from torch import Tensor, nn
 
 from climatellm.core.grid import Grid
-from climatellm.networks.contract import Inputs, Network, NetworkSettings, Prediction, Signature, Workload
-from climatellm.networks.local import GridConvolution, LocalBlock
-from climatellm.networks.saed.block import LAYER_GROUPS, Evolution
+from climatellm.networks.contract import Inputs, Network, Prediction, Signature, Workload
+from climatellm.networks.local import GridConvolution, LocalBlock, patch_for, patch_head, unpatch
+from climatellm.networks.saed.block import LAYER_GROUPS, SAEDBlock
 from climatellm.networks.saed.former import SAEDFormer
+from climatellm.networks.saed.settings import SAEDSettings
 from climatellm.networks.saed.spectrum import modes_of
 
 
-class HybridSettings(NetworkSettings):
+class HybridSettings(SAEDSettings):
     width: int | None = Field(None, ge=2, le=2048)
     depth: int = Field(4, ge=1, le=48)
     patch: int | None = Field(None, ge=1, le=32)
@@ -23,14 +22,12 @@ class HybridSettings(NetworkSettings):
     spectral_channels: int = Field(16, ge=2, le=1024)
     spectral_width: int = Field(32, ge=2, le=1024)
     wavenumbers: int = Field(64, ge=1, le=4096)
-    evolution: Evolution = "shared"
 
     def sized(self, workload: Workload) -> Self:
         """As wide as the budget can train and the record can constrain, on patches that leave a few thousand cells."""
         affordable, supported = 96 * (workload.effort / 4e7) ** 0.2, 96 * (workload.values / 3e7) ** 0.25
         width = 16 * round(min(max(min(affordable, supported), 48), 384) / 16)
-        patch = max(2, 2 ** math.ceil(math.log(workload.cells / 4096, 4)))
-        return self.model_copy(update={"width": self.width or width, "patch": self.patch or patch})
+        return self.model_copy(update={"width": self.width or width, "patch": self.patch or patch_for(workload.cells)})
 
 
 class SpectralBlock(nn.Module):
@@ -38,14 +35,15 @@ class SpectralBlock(nn.Module):
 
     def __init__(self, width: int, settings: HybridSettings) -> None:
         super().__init__()
-        self.wavenumbers = settings.wavenumbers
+        self.wavenumbers, self.fft = settings.wavenumbers, settings.fft
         self.norm = nn.LayerNorm(width)
         self.project = nn.Linear(width, 2 * settings.spectral_channels)
-        self.former = SAEDFormer(settings.spectral_channels, settings.spectral_width, 1, evolution=settings.evolution)
+        block = SAEDBlock.new(settings.spectral_width, 1, settings)
+        self.former = SAEDFormer(settings.spectral_channels, settings.spectral_width, [block], settings)
         self.mix = nn.Linear(settings.spectral_channels, width)
 
     def forward(self, x: Tensor, grid: Grid) -> Tensor:
-        modes = modes_of(grid, tuple(x.shape[1:3]), self.wavenumbers, x.device)
+        modes = modes_of(grid, tuple(x.shape[1:3]), self.wavenumbers, x.device, self.fft)
         latent, gate = self.project(self.norm(x)).chunk(2, -1)
         moved = modes.synthesise(self.former(modes.analyse(latent), modes))
         return x + self.mix(moved.to(gate.dtype) * gate.sigmoid())
@@ -71,17 +69,13 @@ class HybridNetwork(Network):
         self.blocks = nn.ModuleList(LocalBlock(width) for _ in range(settings.depth))
         for count in range(settings.spectral_blocks, 0, -1):
             self.blocks.insert(count * settings.depth // (settings.spectral_blocks + 1), SpectralBlock(width, settings))
-        self.head = nn.Linear(width, len(signature.outputs) * self.patch**2)
-        nn.init.zeros_(self.head.weight)
-        nn.init.zeros_(self.head.bias)
+        self.head = patch_head(width, len(signature.outputs), self.patch)
 
     def forward(self, inputs: Inputs) -> Prediction:
         x = self.embed(inputs.stacked(), inputs.grid)
         for block in self.blocks:
             x = block(x, inputs.grid)
-        tendency = rearrange(self.head(x), "b h w (o p q) -> b o (h p) (w q)", p=self.patch, q=self.patch)
-        rows, columns = inputs.grid.shape
-        return Prediction(self.advance(inputs, tendency[..., :rows, :columns]))
+        return Prediction(self.advance(inputs, unpatch(self.head(x), self.patch, inputs.grid)))
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         local = (block for block in self.blocks if isinstance(block, LocalBlock))

@@ -1,10 +1,32 @@
 """Layers that work in grid space, on (B, H, W, C)."""
 
+import math
+
 import torch
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
 from climatellm.core.grid import Grid
+
+
+def patch_for(cells: int) -> int:
+    """The side of a patch that leaves a few thousand hidden cells at most."""
+    return max(2, 2 ** math.ceil(math.log(cells / 4096, 4)))
+
+
+def patch_head(width: int, outputs: int, patch: int) -> nn.Linear:
+    """A layer that gives the outputs of each patch's cells, and starts at zero."""
+    head = nn.Linear(width, outputs * patch**2)
+    nn.init.zeros_(head.weight)
+    nn.init.zeros_(head.bias)
+    return head
+
+
+def unpatch(x: Tensor, patch: int, grid: Grid) -> Tensor:
+    """What a `patch_head` gives, as (B, outputs, H, W)."""
+    rows, columns = grid.shape
+    return rearrange(x, "b h w (o p q) -> b o (h p) (w q)", p=patch, q=patch)[..., :rows, :columns]
 
 
 class GridConvolution(nn.Module):

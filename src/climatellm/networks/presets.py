@@ -8,7 +8,12 @@ from typing import Any
 from climatellm.core.errors import UserError, did_you_mean, listing
 from climatellm.networks.contract import Network, NetworkSettings
 from climatellm.networks.hybrid import HybridNetwork
-from climatellm.networks.linear import LinearNetwork
+from climatellm.networks.baselines.linear import LinearNetwork
+from climatellm.networks.baselines.afno import AFNO
+from climatellm.networks.baselines.climode import ClimODE
+from climatellm.networks.baselines.node import NODE
+from climatellm.networks.saed.gpt2 import GPT2Network
+from climatellm.networks.transfer import TransferNetwork
 from climatellm.networks.saed.paper import PaperNetwork
 from climatellm.networks.vit import ViT
 
@@ -27,12 +32,25 @@ class Preset:
         return self.network.Settings.parse({**self.settings, **settings}, "network")
 
 
+_DIRECT = {"rollout": 12, "rate": 2e-3, "muon_rate": 4e-3}
+_LARGE = {"rate": 5e-4, "muon_rate": 1e-3}
+_PUBLISHED_ODE = {"widths": (128,) * 5 + (64,) * 4, "patch": 1, "substeps": 6}
+
 _PRESETS = {
     "default": Preset(HybridNetwork),
     "paper": Preset(PaperNetwork, recipe={"rate": 5e-3, "muon_rate": 1e-2, "batch": 4}),
+    "gpt2": Preset(GPT2Network, recipe={"rate": 3e-3, "muon_rate": 1e-3, "batch": 4, "rollout_from": 0.85}),
+    "transfer": Preset(TransferNetwork),
+    "vit": Preset(ViT, recipe=_DIRECT),
     "resnet": Preset(HybridNetwork, {"spectral_blocks": 0}),
-    "vit": Preset(ViT, recipe={"rollout": 12, "rate": 2e-3, "muon_rate": 4e-3}),
     "linear": Preset(LinearNetwork),
+    "afno": Preset(AFNO),
+    "node": Preset(NODE),
+    "climode": Preset(ClimODE),
+    "vit-published": Preset(ViT, {"width": 1024, "depth": 8, "attention_heads": 16}, _DIRECT | _LARGE),
+    "afno-published": Preset(AFNO, {"width": 768, "depth": 12, "groups": 8, "expansion": 4}, _LARGE),
+    "node-published": Preset(NODE, _PUBLISHED_ODE, _LARGE),
+    "climode-published": Preset(ClimODE, _PUBLISHED_ODE | {"emission_widths": (128,) * 3 + (64,) * 3}, _LARGE),
 }
 
 

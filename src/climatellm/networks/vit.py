@@ -18,6 +18,7 @@ from climatellm.core.errors import UserError
 from climatellm.core.grid import Grid
 from climatellm.core.region import Region
 from climatellm.networks.contract import Inputs, Network, NetworkSettings, Prediction, Signature, Workload
+from climatellm.networks.local import patch_head, unpatch
 
 
 class ViTSettings(NetworkSettings):
@@ -128,22 +129,21 @@ class ViT(Network):
         if settings.patch is None:
             raise ValueError("Give patch, or pass settings.sized(workload).")
         width, self.patch = settings.width, settings.patch
-        self.tokeniser = Tokeniser(settings.history * len(signature.inputs) + signature.maps + 1, self.patch**2, width)
+        maps = settings.history * len(signature.inputs) + signature.maps + signature.noise + 1
+        self.tokeniser = Tokeniser(maps, self.patch**2, width)
         self.pooling = VariablePooling(width, settings.attention_heads)
         self.lead = nn.Linear(1, width)
         self.blocks = nn.Sequential(*(TransformerBlock(width, settings.attention_heads) for _ in range(settings.depth)))
         hidden = (layer for _ in range(2) for layer in (nn.Linear(width, width), nn.GELU()))
-        last = nn.Linear(width, len(signature.outputs) * self.patch**2)
-        nn.init.zeros_(last.weight)
-        nn.init.zeros_(last.bias)
+        last = patch_head(width, len(signature.outputs), self.patch)
         self.head = nn.Sequential(nn.LayerNorm(width), *hidden, last)
 
     def forward(self, inputs: Inputs) -> Prediction:
-        size, (rows, columns), count = self.patch, inputs.grid.shape, len(inputs.frames)
+        size, rows, count = self.patch, inputs.grid.shape[0], len(inputs.frames)
         kept, position, latitude = _layout(
             inputs.grid, size, self.settings.width, self.settings.region, inputs.frames.device
         )
-        static = inputs.forcings[:, inputs.forcings.shape[1] - self.signature.maps :]
+        static = inputs.forcings_and_noise[:, inputs.forcings.shape[1] - self.signature.maps :]
         patches = _patches(
             torch.cat([inputs.recent().flatten(1, 2), static, latitude.expand(count, 1, -1, -1)], 1), size
         )
@@ -151,8 +151,7 @@ class ViT(Network):
 
         def as_maps(tokens: Tensor) -> Tensor:
             whole = tokens.new_zeros(len(tokens), patches.shape[1], tokens.shape[-1]).index_copy(1, kept, tokens)
-            maps = rearrange(whole, "b (h w) (o p q) -> b o (h p) (w q)", h=-(-rows // size), p=size, q=size)
-            return maps[..., :rows, :columns]
+            return unpatch(whole.unflatten(1, (-(-rows // size), -1)), size, inputs.grid)
 
         # Change grows about as the root of the lead, so the head's output stays of size one.
         tendency = as_maps(self.head(self.blocks(x)).float()) * (inputs.lead[:, None, None, None] / 6).sqrt()

@@ -1,6 +1,7 @@
 """SAED-Former from spectrum to spectrum: lines 6 to 17 of algorithm 1. Every SAED network is built on it."""
 
 import math
+from collections.abc import Iterable
 from typing import Literal
 
 import torch
@@ -8,7 +9,8 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional
 
-from climatellm.networks.saed.block import SCALE_WIDTH, DualState, Evolution, SAEDBlock, ScaleEmbedding
+from climatellm.networks.saed.block import SCALE_WIDTH, DualState, ScaleEmbedding
+from climatellm.networks.saed.settings import SAEDSettings
 from climatellm.networks.saed.spectrum import WAVE_FEATURES, Modes, from_polar, polar
 
 Heads = Literal["relative", "absolute"]
@@ -52,22 +54,21 @@ class SAEDFormer(nn.Module):
         self,
         channels: int,
         width: int,
-        depth: int,
-        attention_heads: int = 1,
-        evolution: Evolution = "shared",
+        blocks: Iterable[nn.Module],
+        settings: SAEDSettings,
         heads: Heads = "relative",
         frames: int = 1,
     ) -> None:
         super().__init__()
         self.frames, self.relative = frames, heads == "relative"
-        self.scale = ScaleEmbedding()
+        self.dual, self.scale = settings.dual_state, ScaleEmbedding() if settings.scale_embedding else None
         self.place = nn.Sequential(
             nn.Linear(WAVE_FEATURES + SCALE_WIDTH, 2 * width), nn.SiLU(), nn.Linear(2 * width, 2 * width)
         )
         self.age = nn.Parameter(torch.zeros(frames, 1, 2 * width))
         self.energy = nn.Linear(channels // frames, width)
         self.propagation = nn.Linear(2 * channels // frames, width)
-        self.blocks = nn.ModuleList(SAEDBlock(width, attention_heads, evolution) for _ in range(depth))
+        self.blocks = nn.ModuleList(blocks)
         self.heads = (RelativeHeads if self.relative else AbsoluteHeads)(width, channels)
 
     def forward(self, spectrum: Tensor, modes: Modes) -> Tensor:
@@ -75,11 +76,12 @@ class SAEDFormer(nn.Module):
         if self.relative:
             # Phase differences between channels do not change when the whole field shifts, and nor should the dynamics.
             phasor = phasor * phasor.roll(1, 1 if self.frames > 1 else -1).conj()
-        scale = self.scale(modes.band)
+        scale = self.scale(modes.band) if self.scale else modes.features.new_zeros(len(modes.band), SCALE_WIDTH)
         energy = self.energy(amplitude.log())
         propagation = self.propagation(torch.view_as_real(phasor).flatten(-2))
         places = (self.place(torch.cat([modes.features, scale], -1)) + self.age).to(energy.dtype).chunk(2, -1)
         state = DualState(energy + places[0], propagation + places[1])
         for block in self.blocks:
-            state = block(state, scale, modes)
+            state = block(state if self.dual else state.entangled(), scale, modes)
+        state = state if self.dual else state.entangled()
         return self.heads(DualState(*(part[:, -1] for part in state)), spectrum, modes)

@@ -16,7 +16,7 @@ class Gates:
     """Running means of both gates, for each SAED block of a network and each scale band."""
 
     def __init__(self, network: nn.Module) -> None:
-        self.blocks = [module for module in network.modules() if isinstance(module, SAEDBlock)]
+        self.blocks = [(each, each.arbiter) for each in network.modules() if isinstance(each, SAEDBlock) and each.arbiter]
         self._sums = torch.zeros(len(self.blocks), 3, BANDS)
         self._band = torch.zeros(0)
 
@@ -30,9 +30,9 @@ class Gates:
     @contextmanager
     def recording(self) -> Iterator[None]:
         with ExitStack() as hooks:
-            for layer, block in enumerate(self.blocks):
+            for layer, (block, arbiter) in enumerate(self.blocks):
                 hooks.enter_context(block.register_forward_pre_hook(self._note_bands))
-                hooks.enter_context(block.arbiter.register_forward_hook(partial(self._note_gates, layer)))
+                hooks.enter_context(arbiter.register_forward_hook(partial(self._note_gates, layer)))
             yield
 
     @property

@@ -9,20 +9,20 @@ from pydantic import Field, model_validator
 from torch import Tensor, nn
 
 from climatellm.core.errors import UserError
-from climatellm.networks.contract import Inputs, Network, NetworkSettings, Prediction, Signature
-from climatellm.networks.saed.block import LAYER_GROUPS, Evolution
+from climatellm.networks.contract import Inputs, Network, Prediction, Signature
+from climatellm.networks.saed.block import LAYER_GROUPS, SAEDBlock
 from climatellm.networks.saed.former import Heads, SAEDFormer
 from climatellm.networks.saed.losses import frequency_loss
-from climatellm.networks.saed.spectrum import modes_of
+from climatellm.networks.saed.settings import SAEDSettings
+from climatellm.networks.saed.spectrum import Modes, modes_of
 
 _EPSILON = 1e-3
 
 
-class PaperSettings(NetworkSettings):
+class PaperSettings(SAEDSettings):
     width: int = Field(32, ge=2, le=2048)
     depth: int = Field(2, ge=1, le=48)
     attention_heads: int = Field(1, ge=1)
-    evolution: Evolution = "shared"
     heads: Heads = "relative"
     frames: Literal["stacked", "causal"] = "stacked"
     """`stacked`: a wavenumber's token holds all frames. `causal`: each frame has tokens, which see earlier frames."""
@@ -44,25 +44,36 @@ class PaperNetwork(Network):
 
     Settings = PaperSettings
     settings: PaperSettings
+    takes_noise = False
     layer_groups: ClassVar = Network.layer_groups | LAYER_GROUPS
 
     def __init__(self, signature: Signature, settings: PaperSettings) -> None:
         super().__init__(signature, settings)
         channels = settings.history * len(signature.inputs)
         frames = settings.history if settings.frames == "causal" else 1
-        self.former = SAEDFormer(
-            channels,
-            settings.width,
-            settings.depth,
-            settings.attention_heads,
-            settings.evolution,
-            settings.heads,
-            frames,
-        )
+        self.former = SAEDFormer(channels, settings.width, self._blocks(), settings, settings.heads, frames)
         self.head = nn.Linear(channels, len(signature.outputs), bias=False)
         nn.init.zeros_(self.head.weight)
         # An output that is not an input has no window, and takes the last row of the statistics: mean 0, spread 1.
         self.source = [signature.inputs.index(name) if name in signature.inputs else -1 for name in signature.outputs]
+
+    def _blocks(self) -> list[nn.Module]:
+        settings = self.settings
+        return [SAEDBlock.new(settings.width, settings.attention_heads, settings) for _ in range(settings.depth)]
+
+    def _spectrum(self, inputs: Inputs, modes: Modes) -> Tensor:
+        """Lines 4 and 5."""
+        layout = "(t v)" if self.settings.frames == "causal" else "(v t)"
+        return modes.analyse(rearrange(inputs.recent(), f"b t v h w -> b h w {layout}"))
+
+    def _moved(self, inputs: Inputs, modes: Modes) -> Tensor:
+        """Lines 4 to 17, giving (B, N, channels of the head)."""
+        return self.former(self._spectrum(inputs, modes), modes)
+
+    def _evolve(self, inputs: Inputs, modes: Modes) -> Tensor:
+        """Line 18, giving (B, H, W, O). The head is linear, so it may come first, which saves transforms."""
+        parts = self.head(rearrange(torch.view_as_real(self._moved(inputs, modes)), "b n c p -> p b n c"))
+        return modes.synthesise(torch.complex(*parts.float()))
 
     def _window_statistics(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Line 2: each variable's mean and spread over the window, as (B, V + 1, 1, 1)."""
@@ -77,19 +88,17 @@ class PaperNetwork(Network):
         settings = self.settings
         mean, spread = self._window_statistics(inputs.frames)
         inputs = replace(inputs, frames=(inputs.frames - mean[:, None, :-1]) / spread[:, None, :-1])
-        modes = modes_of(inputs.grid, inputs.grid.shape, settings.wavenumbers, inputs.frames.device)
-        layout = "(t v)" if settings.frames == "causal" else "(v t)"
-        spectrum = modes.analyse(rearrange(inputs.recent(), f"b t v h w -> b h w {layout}"))
-        fields = rearrange(self.head(modes.synthesise(self.former(spectrum, modes))), "b h w o -> b o h w")
+        geometry = inputs.grid, inputs.grid.shape, settings.wavenumbers, inputs.frames.device
+        fields = rearrange(self._evolve(inputs, modes_of(*geometry, settings.fft)), "b h w o -> b o h w")
         if settings.heads == "relative":
             fields = self.advance(inputs, fields)
         fields = fields * spread[:, self.source] + mean[:, self.source]
 
         def extra_loss(truth: Tensor) -> Tensor:
-            predicted, true = (modes.analyse(rearrange(x, "b o h w -> b h w o")) for x in (fields, truth))
+            predicted, true = (modes_of(*geometry).analyse(rearrange(x, "b o h w -> b h w o")) for x in (fields, truth))
             return frequency_loss(predicted, true, settings.amplitude_weight, settings.phase_weight)
 
         return Prediction(fields, extra_loss if settings.amplitude_weight or settings.phase_weight else None)
 
     def hidden_matrices(self) -> list[nn.Parameter]:
-        return [weight for weight in self.former.blocks.parameters() if weight.ndim == 2 and len(weight) > 1]
+        return [weight for weight in self.former.blocks.parameters() if weight.ndim == 2 and len(weight) > 2]

@@ -7,6 +7,7 @@ from functools import lru_cache
 import torch
 from einops import rearrange
 from torch import Tensor
+from torch.nn import functional
 
 from climatellm.core.grid import Grid
 from climatellm.verification.scales import BANDS, band_of
@@ -44,10 +45,38 @@ class Modes:
         return torch.fft.irfft2(whole, self.shape, dim=(1, 2), norm="ortho")
 
 
+@dataclass(frozen=True, eq=False)
+class Cells(Modes):
+    """For the ablation without the transform: a token is two neighbouring cells, as a real and an imaginary part."""
+
+    pooled: tuple[int, int]
+
+    def analyse(self, fields: Tensor) -> Tensor:
+        cells = functional.adaptive_avg_pool2d(rearrange(fields.float(), "b h w c -> b c h w"), self.pooled)
+        return torch.complex(*rearrange(cells, "b c h (w part) -> part b (h w) c", part=2))
+
+    def synthesise(self, spectrum: Tensor) -> Tensor:
+        cells = rearrange(torch.view_as_real(spectrum), "b (h w) c part -> b c h (w part)", h=self.pooled[0])
+        return rearrange(functional.interpolate(cells, self.shape, mode="bilinear"), "b c h w -> b h w c")
+
+
+def _cells_of(shape: tuple[int, int], most: int | None, device: torch.device) -> Cells:
+    """As many tokens as the spectrum would have had, each knowing its place."""
+    share = math.sqrt(min(1, 2 * (most or math.inf) / math.prod(shape)))
+    rows, pairs = max(1, round(share * shape[0])), max(1, round(share * shape[1] / 2))
+    angles = torch.cartesian_prod(torch.arange(rows) / rows / 2, torch.arange(pairs) / pairs) * 2 * math.pi
+    features = torch.cat([wave(order * angles) for order in (1, 4) for wave in (torch.sin, torch.cos)], 1).to(device)
+    index = torch.arange(len(angles), device=device)
+    sizes = (len(index), *[0] * (BANDS - 1))
+    return Cells(shape, index, 0 * features[:, :2], features, 0 * index, sizes, (rows, 2 * pairs))
+
+
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
-def modes_of(grid: Grid, shape: tuple[int, int], most: int | None, device: torch.device) -> Modes:
+def modes_of(grid: Grid, shape: tuple[int, int], most: int | None, device: torch.device, fft: bool = True) -> Modes:
     """The modes of a field of `shape` that covers `grid`: all of them, or the `most` longest waves."""
+    if not fft:
+        return _cells_of(shape, most, device)
     rows, columns = shape
     cycles = torch.cartesian_prod(torch.fft.fftfreq(rows) * rows, torch.fft.rfftfreq(columns) * columns).round()
     wavenumber = (cycles * torch.tensor(grid.laps)).norm(dim=1)

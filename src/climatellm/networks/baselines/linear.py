@@ -20,6 +20,7 @@ class LinearNetwork(Network):
 
     Settings = LinearSettings
     settings: LinearSettings
+    takes_noise = False
     coefficients: Tensor
 
     def __init__(self, signature: Signature, settings: LinearSettings) -> None:

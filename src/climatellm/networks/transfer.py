@@ -1,0 +1,99 @@
+"""The `transfer` preset: the default network on one variable at a time, which it knows only by its recent frames."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from einops import rearrange, repeat
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from climatellm.core.grid import Grid
+from climatellm.networks.contract import Inputs, Prediction, Signature, Workload
+from climatellm.networks.hybrid import HybridNetwork, HybridSettings
+
+_GEOMETRY = 3
+"""Forcings besides the static maps: two of latitude, and the mask."""
+
+
+class TransferSettings(HybridSettings):
+    history: int = Field(6, ge=2, le=64)
+    variety: float = Field(0.7, ge=0, le=1)
+    """The share of training windows that get made-up daily cycles and patterns."""
+
+    def sized(self, workload: Workload) -> Self:
+        """Narrower than the default, since it has one variable to carry and is run once for each."""
+        return super().sized(replace(workload, effort=workload.effort / 8))
+
+
+def _patterns(count: int, grid: Grid, cells: int, like: Tensor) -> Tensor:
+    """(count, H, W): random maps of size about one, whose features are some `cells` wide."""
+    coarse = torch.randn(count, 1, *(size // cells + 2 for size in grid.shape), device=like.device)
+    return 1.5 * functional.interpolate(coarse, grid.shape, mode="bilinear")[:, 0]
+
+
+class TransferNetwork(HybridNetwork):
+    """No weight belongs to a variable, and an offset or a factor on the frames carries over to the forecast."""
+
+    Settings = TransferSettings
+    settings: TransferSettings
+    any_variable = True
+
+    def __init__(self, signature: Signature, settings: TransferSettings) -> None:
+        one = ("any",)
+        super().__init__(replace(signature, inputs=one, outputs=one, forcings=_GEOMETRY + signature.maps), settings)
+
+    def _maps(self, forcings: Tensor) -> Tensor:
+        return forcings[:, forcings.shape[1] - self.signature.maps :]
+
+    def forward(self, inputs: Inputs) -> Prediction:
+        variables, grid = inputs.frames.shape[2], inputs.grid
+        frames = rearrange(inputs.frames, "b t v h w -> (b v) t h w")
+        last = frames[:, -1:]
+        known = torch.ones_like(last) if inputs.masked is None else (~inputs.masked).reshape(last.shape).float()
+
+        def mean(x: Tensor, *axes: int) -> Tensor:
+            weights = known.expand_as(x)
+            return (x * weights).sum(axes, keepdim=True) / weights.sum(axes, keepdim=True).clamp(min=1)
+
+        change = mean(frames.detach().diff(dim=1).square(), 1, 2, 3).sqrt().clamp(min=1e-18)
+        # Half of the windows are turned over in training, or the network would learn one variable's own advection.
+        unit = change * (torch.randn_like(change).sign() if self.training else 1)
+        level = frames.mean(1, keepdim=True)
+        waves, eddies = (known * x / unit for x in (frames - level, level - mean(level, 3)))
+
+        latitude = torch.from_numpy(np.radians(grid.latitude, dtype=np.float32)).to(last.device)[:, None]
+        geometry = [(1.5 * latitude.sin()).expand_as(last), (3 * latitude.cos() - 2).expand_as(last), 1 - known]
+        maps, noise = (
+            None if x is None else repeat(x, "b c h w -> (b v) c h w", v=variables)
+            for x in (self._maps(inputs.forcings), inputs.noise)
+        )
+        forcings = torch.cat([*geometry, *([] if maps is None else [maps])], 1)
+        alone = Inputs(waves[:, :, None], (eddies / 3).asinh(), forcings, last.new_ones(1), inputs.lead, grid, noise)
+        fields = last + (super().forward(alone).fields - waves[:, -1:]) * unit
+        return Prediction(rearrange(fields, "(b v) 1 h w -> b v h w", v=variables))
+
+    def augment(self, window: Tensor, forcings: Tensor, hours: float, grid: Grid) -> Tensor:
+        """Adds what other variables have and this one may lack: a daily cycle, a standing pattern, and a mask."""
+        fields = rearrange(window, "b t v h w -> (b v) t h w")
+        count, maps = len(fields), repeat(self._maps(forcings), "b c h w -> (b v) c h w", v=window.shape[2])
+
+        def draw(share: float = 1) -> Tensor:
+            return torch.randn(count, 1, 1, 1, device=fields.device) * (torch.rand_like(fields[:, :1, :1, :1]) < share)
+
+        def pattern() -> Tensor:
+            """Smooth, rough, and like the land, in random shares."""
+            parts = [_patterns(count, grid, cells, fields)[:, None] for cells in (8, 3, 1)] + list(maps.split(1, 1))
+            return sum((draw(0.6) * part for part in parts if part.numel()), draw()) / math.sqrt(len(parts))
+
+        hour = 2 * math.pi * hours / 24 * torch.arange(fields.shape[1], device=fields.device)[:, None, None]
+        hour = hour + torch.from_numpy(np.radians(grid.longitude, dtype=np.float32)).to(fields.device)
+        cycle = sum(pattern() / order * (order * hour + 4 * draw() + 0.3 * pattern()).cos() for order in (1, 2))
+        change = fields[:, : self.history].diff(dim=1).square().nanmean((1, 2, 3), keepdim=True).sqrt()
+        chosen = (draw(self.settings.variety) != 0) * change
+        fields = fields + chosen * (2 * draw() * cycle + 4 * draw() * pattern())
+        hidden = (draw(self.settings.variety / 6) != 0) & (_patterns(count, grid, 6, fields)[:, None] > 0.3)
+        return rearrange(fields.masked_fill(hidden, torch.nan), "(b v) t h w -> b t v h w", v=window.shape[2])
