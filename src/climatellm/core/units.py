@@ -40,6 +40,21 @@ _FAMILIES: dict[str, dict[str, Conversion]] = {
     "water": {"m mofwaterequivalent metres meters": _SAME, "mm kgm-2": Conversion(1e-3)},
 }
 
+EVERYDAY = {
+    "K": ("°C", 1.0, -273.15),
+    "Pa": ("hPa", 0.01, 0.0),
+    "m2 s-2": ("dam", 0.1 / GRAVITY, 0.0),
+    "m s-1": ("m/s", 1.0, 0.0),
+    "kg kg-1": ("g/kg", 1000.0, 0.0),
+    "s-1": ("10⁻⁵/s", 1e5, 0.0),
+    "water": ("mm", 1000.0, 0.0),
+}
+"""For a family, the unit that people read, and the factor and offset that lead to it from ours."""
+
+WRITTEN = {"k": "K", "degc": "C", "degf": "F", "pa": "Pa", "hpa": "hPa", "kpa": "kPa", "ms-1": "m/s"}
+WRITTEN |= {"kmh-1": "km/h", "kgkg-1": "kg/kg", "gkg-1": "g/kg"}
+"""How people write the units that `conversions` names otherwise."""
+
 
 def spelling(unit: str) -> str:
     """One form for `m/s`, `m s**-1` and `m s^-1`."""

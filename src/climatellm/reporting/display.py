@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from climatellm.core.grid import Floats, Grid
-from climatellm.core.units import GRAVITY
+from climatellm.core.units import EVERYDAY
 from climatellm.core.variables import Variable
 from climatellm.data.meaning import PERIOD_ATTRIBUTE
 
@@ -23,16 +23,6 @@ STYLE: dict[Any, Any] = {
     "axes.titlesize": 10,
     "svg.fonttype": "none",
     "svg.hashsalt": "climatellm",
-}
-
-_EVERYDAY = {
-    "K": ("°C", 1.0, -273.15),
-    "Pa": ("hPa", 0.01, 0.0),
-    "m2 s-2": ("dam", 0.1 / GRAVITY, 0.0),
-    "m s-1": ("m/s", 1.0, 0.0),
-    "kg kg-1": ("g/kg", 1000.0, 0.0),
-    "s-1": ("10⁻⁵/s", 1e5, 0.0),
-    "water": ("mm", 1000.0, 0.0),
 }
 
 
@@ -52,7 +42,7 @@ class Display:
         if period := attributes.get(PERIOD_ATTRIBUTE):
             title += f" over {'an unknown period' if period == 'unknown' else period}"
         own = attributes.get("units", ""), 1.0, 0.0
-        return cls(title, *(_EVERYDAY.get(variable.quantity.family, own) if variable else own))
+        return cls(title, *(EVERYDAY.get(variable.quantity.family, own) if variable else own))
 
     def values(self, values: Floats) -> Floats:
         return values * self.factor + self.offset
