@@ -1,7 +1,8 @@
 """Files with two axes in place of time: forecasts by start and lead, and climatologies by day and hour."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,7 +15,7 @@ from climatellm.core.grid import Floats, Grid, Places
 from climatellm.core.output import PathLike
 from climatellm.core.periods import DAY, HOUR, Durations, Times, format_duration, locate, time_of_day
 from climatellm.data import axes, calendars, cf, sources
-from climatellm.data.field import Overrides
+from climatellm.data.field import Cube, Overrides
 from climatellm.data.inventory import by_name
 from climatellm.data.meaning import PERIOD_ATTRIBUTE, Meaning, unusable
 from climatellm.data.regrid import Regridder, native_grid, regridder
@@ -25,6 +26,7 @@ Stacked = PathLike | xr.Dataset
 
 _READ_BYTES = 16_000_000
 _START_NAMES = ("time", "init_time", "forecast_reference_time", "reftime")
+_MEMBER_NAME = re.compile(r"number|realization|realisation|sample|ens(emble)?|(ens(emble)?_?)?member(_id)?", re.I)
 
 
 def open_stacked(source: Stacked) -> tuple[xr.Dataset, str]:
@@ -44,11 +46,21 @@ def _dimension(coordinate: xr.DataArray) -> str:
     return str(coordinate.dims[0] if coordinate.ndim else coordinate.name)
 
 
+def _members(data: xr.Dataset, selection: Reading) -> dict[str, int]:
+    """The dimension of several members that `--select` leaves open, if any, by its name after `--rename`."""
+    for dim, size in data.sizes.items():
+        name = selection.rename.get(str(dim), str(dim))
+        is_member = _MEMBER_NAME.fullmatch(name) or data[dim].attrs.get("standard_name") == "realization"
+        if is_member and size > 1 and name not in selection.select:
+            return {name: size}
+    return {}
+
+
 class Stack:
-    """Its variables have the names, units and checks of any other data."""
+    """Its variables have the names, units and checks of any other data. A third of `dims` is that of the members."""
 
     def __init__(self, data: xr.Dataset, origin: str, dims: Sequence[str], selection: Reading) -> None:
-        self.origin, self._length = origin, data.sizes.get(dims[1], 1)
+        self.origin, self._length, self._member_dims = origin, data.sizes.get(dims[1], 1), dims[2:]
         overrides = Overrides(selection.rename, selection.select)
         named, self.offered = by_name(list(cf.scan(data, origin, overrides, None, dims))), overrides.offered
         self.meanings = {name: found for name, (found, *_) in named.items() if not (found.variable and found.static)}
@@ -86,12 +98,21 @@ class Stack:
                 raise unusable(field, fault) from None
         return regridders
 
-    def read(self, name: str, frames: Places, regrid: Regridder, second: Places | slice = slice(None)) -> Floats:
+    def _cube(self, name: str, member: int) -> Cube:
+        cube = self.meanings[name].field.cube
+        if not self._member_dims or not isinstance(cube, cf.ArrayCube):
+            return cube
+        fixed = cube.fixed | {dim: member for dim in self._member_dims if dim in cube.dims}
+        return replace(cube, dims=(*cube.dims[:3], *cube.dims[4:]), fixed=fixed)
+
+    def read(
+        self, name: str, frames: Places, regrid: Regridder, second: Places | slice = slice(None), member: int = 0
+    ) -> Floats:
         """(frames, places on the second axis, H, W)"""
-        meaning, distinct, parts = self.meanings[name], np.unique(frames), []
+        meaning, cube, distinct, parts = self.meanings[name], self._cube(name, member), np.unique(frames), []
         most = max(1, _READ_BYTES // (4 * self._length * meaning.field.points.size))
         for run in runs(distinct, 1, most):
-            values = meaning.field.cube.read(run, [meaning.field.layer], regrid.rows, regrid.columns)[:, 0, second]
+            values = cube.read(run, [meaning.field.layer], regrid.rows, regrid.columns)[:, 0, second]
             # A poor forecast is there to be scored, so only a wrong unit is refused.
             parts.append(
                 np.ascontiguousarray(regrid(meaning.convert(values.astype(np.float32, copy=False), strict=False)))
@@ -109,6 +130,8 @@ class ForecastFile:
     leads: Durations
     """Both in the file's order."""
     attributes: dict[str, str]
+    members: int
+    """Zero for a single forecast, which a lone member is too."""
 
     @classmethod
     def open(cls, source: Stacked, selection: Reading) -> Self:
@@ -131,13 +154,25 @@ class ForecastFile:
         dims = _dimension(start), _dimension(lead)
         forecast = data[[name for name in data.data_vars if {*start.dims, *lead.dims} <= set(data[name].dims)]]
         attributes = {str(key): str(value) for key, value in data.attrs.items()}
-        return cls(Stack(forecast, origin, dims, selection), starts, leads, attributes)
+        members = _members(forecast, selection)
+        stack = Stack(forecast, origin, (*dims, *members), selection)
+        return cls(stack, starts, leads, attributes, sum(members.values()))
 
-    def read(self, name: str, starts: Times, leads: Durations, regrid: Regridder) -> Floats:
-        """(starts, leads, H, W)"""
+    def each_member(self, name: str, starts: Times, leads: Durations, regrid: Regridder) -> Iterator[Floats]:
+        """(starts, leads, H, W) of one member after another, or of the single forecast."""
         order = np.argsort(self.starts)
         second = slice(None) if np.array_equal(leads, self.leads) else (leads[:, None] == self.leads).argmax(1)
-        return self.stack.read(name, order[locate(self.starts[order], starts)], regrid, second)
+        frames = order[locate(self.starts[order], starts)]
+        return (self.stack.read(name, frames, regrid, second, member) for member in range(self.members or 1))
+
+    def read_members(self, name: str, starts: Times, leads: Durations, regrid: Regridder) -> Floats:
+        """(members, starts, leads, H, W), in which a single forecast is one member."""
+        return np.stack(list(self.each_member(name, starts, leads, regrid)))
+
+    def read(self, name: str, starts: Times, leads: Durations, regrid: Regridder) -> Floats:
+        """(starts, leads, H, W): of an ensemble, its mean."""
+        first = next(members := self.each_member(name, starts, leads, regrid))
+        return (sum(members, first.astype(np.float64)) / self.members).astype(np.float32) if self.members else first
 
 
 class ClimatologyFile:
