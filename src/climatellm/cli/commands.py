@@ -194,7 +194,15 @@ def experiment(
 def forecast(
     model: Annotated[str, argument("A model folder.", "MODEL")],
     data: o.Data,
-    out: Annotated[str, option("The NetCDF file to write.", "F.nc")],
+    out: Annotated[
+        str | None, option("The NetCDF file to write. With --at also a .csv table, or a .png, .pdf or .svg.", "F.nc")
+    ] = None,
+    at: Annotated[
+        list[str] | None, option("Only this point, or a file's named places. Repeatable.", "LAT,LON|PLACES.csv")
+    ] = None,
+    threshold: Annotated[
+        list[str] | None, option("With --at, an ensemble's chance of passing this, as in t2m=30C. Repeatable.", "V=X")
+    ] = None,
     start: Annotated[str | None, option("A time or a period. Default: the latest possible.", "T|A/B")] = None,
     every: o.Every = None,
     lead: o.Lead = None,
@@ -209,8 +217,17 @@ def forecast(
     memory: o.Memory = None,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Forecast from the latest data, or from many starts."""
+    """Forecast from the latest data, or from many starts: on the whole grid, or at places."""
+    if out is None and not at:
+        raise climatellm.UserError(
+            "There is nowhere to put the forecast. Name a file with --out, or a place with --at."
+        )
     written = climatellm.forecast(**_given(locals()))
+    if at:
+        from climatellm.reporting.timetable import as_summary, as_text
+
+        print(as_text(written) if out is None else f"Wrote {out}: {as_summary(written)}")
+        return
     first, last = (str(time)[:16] for time in written["time"].values[[0, -1]])
     starts = first if first == last else f"{written.sizes['time']} starts, {first} to {last}"
     print(f"Wrote {out}: {', '.join(map(str, written))} at {written.sizes['prediction_timedelta']} leads from {starts}")
@@ -265,12 +282,19 @@ def plot(
     start: Annotated[str | None, option("Which start. Default: the first in the file.", "T")] = None,
     lead: Annotated[list[str] | None, option("Which leads, as in 24h,72h.", "TIMES")] = None,
     against: Annotated[list[str] | None, option("Another forecast for the error maps. Repeatable.", "F.nc")] = None,
+    at: Annotated[
+        list[str] | None,
+        option("Draw a meteogram of this point, or a file's places. Repeatable.", "LAT,LON|PLACES.csv"),
+    ] = None,
+    threshold: Annotated[
+        list[str] | None, option("Draw an ensemble's chance of passing this, as in t2m=30C. Repeatable.", "V=X")
+    ] = None,
     variables: o.Variables = None,
     region: o.Region = None,
     rename: o.Rename = None,
     select: o.Select = None,
     overwrite: o.Overwrite = False,
 ) -> None:
-    """Draw a forecast as maps or an animation, or with the truth as a case study or error maps."""
+    """Draw a forecast as maps, an animation or a meteogram, or with the truth as a case study or error maps."""
     climatellm.plot(**_given(locals()))
     print(f"Wrote {out}")

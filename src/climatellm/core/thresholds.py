@@ -87,9 +87,9 @@ class Threshold:
         return np.where(np.isnan(members).any(0), np.nan, self.passed(members).mean(0, dtype=np.float32))
 
 
-def _thresholds(given: Any) -> tuple[Threshold, ...]:
+def parse_thresholds(given: Any) -> tuple[Threshold, ...]:
     return tuple(dict.fromkeys(map(Threshold.parse, given if isinstance(given, list | tuple) else [given])))
 
 
-Thresholds = Annotated[tuple[Threshold, ...], PlainValidator(_thresholds)]
+Thresholds = Annotated[tuple[Threshold, ...], PlainValidator(parse_thresholds)]
 """A setting that takes one threshold or a list of them, and keeps each once."""

@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from climatellm.core.grid import Floats, Grid
+from climatellm.core.thresholds import Threshold
 from climatellm.core.units import EVERYDAY
 from climatellm.core.variables import Variable
 from climatellm.data.meaning import PERIOD_ATTRIBUTE
 
 # Okabe and Ito's colours, and maps that differ in lightness or in blue against red: all safe for colour-blind readers.
 LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
-SEQUENTIAL, DIVERGING, ERRORS = "viridis", "RdBu_r", "magma_r"
+SEQUENTIAL, DIVERGING, ERRORS, CHANCES = "viridis", "RdBu_r", "magma_r", "YlOrBr"
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollar signs is text
@@ -34,6 +35,12 @@ class Display:
     unit: str
     factor: float = 1.0
     offset: float = 0.0
+    scale: "Colours | None" = None
+    """Colours that do not depend on the values."""
+
+    @classmethod
+    def of_chance(cls, threshold: Threshold) -> Self:
+        return cls(f"Chance of {threshold.label}", "%", 100, scale=Colours(CHANCES, 0, 100, "neither"))
 
     @classmethod
     def of(cls, name: str, attributes: dict[str, str]) -> Self:
@@ -47,6 +54,10 @@ class Display:
     def values(self, values: Floats) -> Floats:
         return values * self.factor + self.offset
 
+    def colours(self, values: Floats) -> "Colours":
+        """For values in the data's unit."""
+        return self.scale or Colours.for_fields(self.values(values))
+
     def differences(self, values: Floats) -> Floats:
         return values * self.factor
 
@@ -56,6 +67,8 @@ class Colours:
     name: str
     low: float
     high: float
+    extend: str = "both"
+    """The ends of the scale that values can pass."""
 
     @classmethod
     def for_fields(cls, values: Floats) -> Self:

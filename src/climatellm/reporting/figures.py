@@ -13,9 +13,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from climatellm.core.grid import Floats
+from climatellm.core.output import Output
 from climatellm.core.periods import HOUR, Durations, format_time
 from climatellm.reporting.display import STYLE, Colours, Display, Frame
 from climatellm.reporting.summary import format_lead
+
+STILLS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 
 _PANEL_INCHES = 3.8
 
@@ -31,6 +34,8 @@ class Case:
     forecasts: Mapping[str, Floats]
     truth: Floats | None
     footnote: str
+    subject: str = "forecast"
+    """What `forecast` is: of an ensemble, its mean or its probabilities."""
 
     @property
     def forecast(self) -> Floats:
@@ -38,6 +43,13 @@ class Case:
 
     def when(self, lead: int) -> str:
         return f"{_clock(self.start + self.leads[lead])} (+{format_lead(self.leads[lead] / HOUR)})"
+
+
+def save(figure: Figure, output: Output | None) -> Figure:
+    if output:
+        with output.staged() as path, matplotlib.rc_context(STYLE):
+            figure.savefig(path, bbox_inches="tight")
+    return figure
 
 
 def _clock(time: np.datetime64) -> str:
@@ -81,29 +93,30 @@ def _panels(axes: Sequence[Axes], frame: Frame, fields: Mapping[str, Floats], co
     meshes = [
         _draw(each, frame, values, colours, title) for each, (title, values) in zip(axes, fields.items(), strict=True)
     ]
-    axes[0].figure.colorbar(meshes[0], ax=list(axes), label=label, extend="both", aspect=14, pad=0.02)
+    axes[0].figure.colorbar(meshes[0], ax=list(axes), label=label, extend=colours.extend, aspect=14, pad=0.02)
     return meshes[0]
 
 
 @matplotlib.rc_context(STYLE)
 def maps(case: Case) -> Figure:
     """A row for each variable, and a column for each lead."""
-    figure, axes = _sheet(case, len(case.displays), len(case.leads), f"Forecast from {_clock(case.start)} UTC")
+    title = f"{case.subject.capitalize()} from {_clock(case.start)} UTC"
+    figure, axes = _sheet(case, len(case.displays), len(case.leads), title)
     for place, (row, display) in enumerate(zip(axes, case.displays, strict=True)):
         values = display.values(case.forecast[:, place])
         fields = {f"{display.title}\n{case.when(lead)}": field for lead, field in enumerate(values)}
-        _panels(row, case.frame, fields, Colours.for_fields(values), display.unit)
+        _panels(row, case.frame, fields, display.colours(case.forecast[:, place]), display.unit)
     return figure
 
 
 @matplotlib.rc_context(STYLE)
 def animation(case: Case, path: Path) -> Figure:
     """Write a GIF with a frame for each lead, with the truth beside the forecast if there is any."""
-    sides = {"forecast": case.forecast} | ({} if case.truth is None else {"truth": case.truth})
+    sides = {case.subject: case.forecast} | ({} if case.truth is None else {"truth": case.truth})
     figure, axes = _sheet(case, len(case.displays), len(sides), case.when(0))
     for place, (row, display) in enumerate(zip(axes, case.displays, strict=True)):
         fields = {f"{display.title}: {side}": display.values(values[0, place]) for side, values in sides.items()}
-        _panels(row, case.frame, fields, Colours.for_fields(display.values(case.forecast[:, place])), display.unit)
+        _panels(row, case.frame, fields, display.colours(case.forecast[:, place]), display.unit)
     figure.draw_without_rendering()
     figure.set_layout_engine("none")  # so that the maps do not shift between frames
     with (writer := PillowWriter(fps=3)).saving(figure, path, dpi=100):
@@ -121,7 +134,7 @@ def case_study(case: Case, truth: Floats, initial: Floats) -> Figure:
     """The ClimateLLM paper's figure 3, for each variable and lead: truth then and later, forecast, and both changes."""
     pairs = list(np.ndindex(len(case.displays), len(case.leads)))
     title = ", ".join(display.title for display in case.displays)
-    figure, axes = _sheet(case, 2 * len(pairs), 3, f"{title}: forecast from {_clock(case.start)} UTC")
+    figure, axes = _sheet(case, 2 * len(pairs), 3, f"{title}: {case.subject} from {_clock(case.start)} UTC")
     for above, below, (place, lead) in zip(axes[::2], axes[1::2], pairs, strict=True):
         display = case.displays[place]
         before, after, forecast = (
@@ -130,7 +143,7 @@ def case_study(case: Case, truth: Floats, initial: Floats) -> Figure:
         fields = {
             f"(a) Truth, {_clock(case.start)}": before,
             f"(b) Truth, {case.when(lead)}": after,
-            "(c) Forecast": forecast,
+            f"(c) {case.subject.capitalize()}": forecast,
         }
         changes = {"(d) True change, b − a": after - before, "(e) Forecast change, c − a": forecast - before}
         label = f"{display.title}\n{display.unit}" if len(case.displays) > 1 else display.unit
@@ -145,7 +158,7 @@ def error_maps(case: Case, truth: Floats) -> Figure:
     """The MENA paper's figures 3 and 4: the truth, and each forecast's error on one scale."""
     pairs = list(np.ndindex(len(case.displays), len(case.leads)))
     figure, axes = _sheet(
-        case, len(pairs), 1 + len(case.forecasts), f"Errors of the forecast from {_clock(case.start)} UTC"
+        case, len(pairs), 1 + len(case.forecasts), f"Errors of the {case.subject} from {_clock(case.start)} UTC"
     )
     for row, (place, lead) in zip(axes, pairs, strict=True):
         display, true, weights = case.displays[place], truth[lead, place], case.frame.grid.weights

@@ -2,32 +2,39 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 from typing import Any, Literal
 
-import matplotlib
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
 from climatellm.core.errors import UserError, listing
+from climatellm.core.grid import Floats, Grid
 from climatellm.core.output import Output, PathLike
 from climatellm.core.periods import HOUR, Durations, Period, Times, format_duration, format_time, parse_duration
 from climatellm.core.region import Region
+from climatellm.core.thresholds import Threshold, Thresholds
 from climatellm.data.archive import has_data
 from climatellm.data.atmosphere import SOURCE as SIMULATED
 from climatellm.data.field import DATA_ATTRIBUTE
+from climatellm.data.interpolation import Interpolator
 from climatellm.data.inventory import Inventory
+from climatellm.data.places import At, place_files, read_places
 from climatellm.data.selection import Names, Reading, Text
 from climatellm.data.sources import Data, files_in
-from climatellm.reporting import figures
-from climatellm.reporting.display import STYLE, Display, Frame
+from climatellm.data.stacks import ForecastFile
+from climatellm.reporting import figures, meteogram
+from climatellm.reporting.display import Display, Frame
+from climatellm.reporting.outlook import Samples, is_component, outlook, require_thresholds
 from climatellm.workflows import protocol
 from climatellm.workflows.contestants import FileContestant
 
 MOST_MAPS, MOST_FRAMES = 60, 240
 
-_SUFFIXES = (".png", ".pdf", ".svg", ".jpg", ".jpeg", ".gif")
+_SUFFIXES = (*figures.STILLS, ".gif")
 _DEFAULT_VARIABLES = {"maps": 6, "errors": 6, "case-study": 2}
 
 Forecast = PathLike | xr.Dataset
@@ -39,6 +46,7 @@ class _Options(Reading):
     lead: Names = ()
     variables: Names = ()
     region: Text = None
+    threshold: Thresholds = ()
     overwrite: bool = False
 
 
@@ -64,58 +72,107 @@ def _leads(have: Durations, asked: Sequence[str], hours: Sequence[int] | None) -
     return have[have <= leads[0]] if hours is None and len(leads) == 1 else leads
 
 
+def _footnote(contestants: Sequence[FileContestant], times: Times, source: str | None) -> str:
+    """`source` is that of the truth, if there is any."""
+    source = contestants[0].file.attributes.get(DATA_ATTRIBUTE, "") if source is None else source
+    seen = any(period.holds(times).any() for contestant in contestants for period in contestant.seen)
+    return " ".join(["The model was trained or validated on these times." * seen, source and f"Data: {source}"]).strip()
+
+
+def _meteogram(contestant: FileContestant, inventory: Inventory | None, at: At, chosen: _Options) -> Figure:
+    """A forecast file has no orography, so that comes from the data, with the truth."""
+    meteogram.require_room(len(places := read_places(at)))
+    file, names = contestant.file, protocol.common_variables([contestant], inventory, chosen.variables)
+    grid = protocol.common_grid([contestant], inventory, names, [])
+    interpolate, start = Interpolator(grid, places), _start([contestant], chosen.start)
+    leads = _leads(contestant.leads(None), chosen.lead, None)
+    values = {
+        name: np.stack([interpolate(each, is_component(name)) for each in file.each_member(name, start, leads, regrid)])
+        for name, regrid in file.stack.regridders(names, grid).items()
+    }
+    samples = Samples(start, leads, file.members, values, {name: contestant.attributes(name) for name in names})
+    require_thresholds(chosen.threshold, file.members, samples.quantities)
+    truth = orography = source = None
+    if inventory:
+        archive = protocol.open_truth([contestant], inventory, names, grid)
+        orography, source = inventory.open(names, grid).static().get("orography"), archive.source
+        fields = zip(names, np.moveaxis(archive.read(start + leads), 1, 0), strict=True)
+        true = {name: interpolate(field, is_component(name))[None, None] for name, field in fields}
+        truth = outlook(replace(samples, members=0, values=true), interpolate, orography)
+    points = outlook(samples, interpolate, orography, chosen.threshold)
+    return meteogram.meteogram(points, bool(chosen.variables), _footnote([contestant], start + leads, source), truth)
+
+
+def _chance(file: ForecastFile, threshold: Threshold, start: Times, leads: Durations, grid: Grid) -> Floats:
+    """(L, H, W), from one member at a time."""
+    name = threshold.variable
+    members = file.each_member(name, start, leads, file.stack.regridders([name], grid)[name])
+    return reduce(np.add, map(threshold.probability, members)) / file.members
+
+
+def _kind(chosen: _Options, has_truth: bool, moving: bool, rivals: bool, at_places: bool) -> str:
+    if at_places:
+        if chosen.kind or chosen.region or moving or rivals:
+            raise UserError("--at draws a meteogram, a still picture. Leave out --kind, --region, --against and .gif.")
+        return "meteogram"
+    if chosen.threshold:
+        if chosen.kind not in (None, "maps") or chosen.variables or rivals:
+            raise UserError("--threshold draws maps of probability. Leave out --kind, --variables and --against.")
+        return "maps"
+    kind = chosen.kind or ("errors" if rivals else "case-study" if has_truth and not moving else "maps")
+    if kind != "maps" and (moving or not has_truth):
+        raise UserError(f"A figure of kind {kind} is a still picture and needs the truth. Give DATA, and no .gif.")
+    if kind != "errors" and rivals:
+        raise UserError("Only the error maps show other forecasts. Leave out --against, or use --kind errors.")
+    return kind
+
+
 def plot(
     forecast: Forecast,
     data: Data | None = None,
     out: PathLike | None = None,
     *,
     against: Sequence[Forecast] | dict[str, Forecast] = (),
+    at: At | None = None,
     **options: Any,
 ) -> Figure:
     """Draw one start of a forecast, return the figure, and save it to `out` if that is given.
 
     `kind` is `maps`, or with `data` a `case-study` (the default then) or `errors`, which also shows those of the
-    forecasts in `against`. An `out` that ends in `.gif` is an animation. Other `options` are `start`, `lead`,
-    `variables`, `region`, `rename`, `select` and `overwrite`.
+    forecasts in `against`. An `out` that ends in `.gif` is an animation. With `at`, as in `forecast`, it is a
+    meteogram. Maps of an ensemble show its mean, or with a `threshold` such as `"t2m=30C"` the chance of passing that.
+    Other `options` are `start`, `lead`, `variables`, `region`, `rename`, `select` and `overwrite`.
     """
     chosen, entries = _Options.parse(options), protocol.named(forecast, against)
     suffix = ".png" if out is None else Path(out).suffix.lower()
     if suffix not in _SUFFIXES:
         raise UserError(f"Cannot draw to {out}. End --out in one of {listing(_SUFFIXES)}.")
-    has_truth, moving = data is not None, suffix == ".gif"
-    kind = chosen.kind or ("errors" if len(entries) > 1 else "case-study" if has_truth and not moving else "maps")
-    if kind != "maps" and (moving or not has_truth):
-        raise UserError(f"A figure of kind {kind} is a still picture and needs the truth. Give DATA, and no .gif.")
-    if kind != "errors" and len(entries) > 1:
-        raise UserError("Only the error maps show other forecasts. Leave out --against, or use --kind errors.")
+    moving, thresholds = suffix == ".gif", chosen.threshold
+    kind = _kind(chosen, data is not None, moving, len(entries) > 1, at is not None)
     inputs = [Path(entry) for entry in entries.values() if isinstance(entry, str | os.PathLike)]
-    output = (
-        None
-        if out is None
-        else Output.claim(out, chosen.overwrite, inputs=[*inputs, *files_in([] if data is None else data)])
-    )
+    inputs += [*files_in([] if data is None else data), *place_files([] if at is None else at)]
+    output = None if out is None else Output.claim(out, chosen.overwrite, inputs=inputs)
 
     contestants = [FileContestant(entry, chosen) for entry in entries.values()]
     inventory = None if data is None else Inventory(data, chosen, protocol.offered(contestants))
-    names = protocol.common_variables(contestants, inventory, chosen.variables)
-    names = names if chosen.variables else names[: _DEFAULT_VARIABLES[kind]]
+    if at is not None:
+        return figures.save(_meteogram(contestants[0], inventory, at, chosen), output)
+    file = contestants[0].file
+    require_thresholds(thresholds, file.members, contestants[0].variables)
+    asked = chosen.variables or [threshold.variable for threshold in thresholds]
+    names = protocol.common_variables(contestants, inventory, asked)
+    names = names if asked else names[: _DEFAULT_VARIABLES[kind]]
     grid = protocol.common_grid(contestants, inventory, names, [Region.parse(chosen.region)] if chosen.region else [])
     start = _start(contestants, chosen.start)
     usual = None if moving else (24, 72, 144) if kind == "maps" else (24,)
     leads = _leads(protocol.common_leads(contestants, None), chosen.lead, usual)
-    if (
-        len(leads) > MOST_FRAMES
-        or len(names) * (1 if moving else len(leads)) * (5 if kind == "case-study" else len(entries)) > MOST_MAPS
-    ):
+    rows = len(thresholds or names) * (1 if moving else len(leads))
+    if len(leads) > MOST_FRAMES or rows * (5 if kind == "case-study" else len(entries)) > MOST_MAPS:
         raise UserError(
             f"A figure holds at most {MOST_MAPS} maps and {MOST_FRAMES} frames. Narrow --variables or --lead."
         )
 
-    forecasts = {}
-    for name, contestant in zip(entries, contestants, strict=True):
-        forecasts[name] = contestant.read(contestant.prepare(start, leads, names, grid))[0]
-    truth = initial = None
-    source = contestants[0].file.attributes.get(DATA_ATTRIBUTE, "")
+    truth = initial = source = None
     if inventory:
         archive = protocol.open_truth(contestants, inventory, names, grid)
         truth, initial, source = archive.read(start + leads), archive.read(start)[0], archive.source
@@ -126,12 +183,19 @@ def plot(
                 f"at {format_time(start[0] + wanted[~known][0])}. "
                 "Choose another --start or --lead, or leave out the data."
             )
-    seen = any(period.holds(start + leads).any() for contestant in contestants for period in contestant.seen)
-    notes = "The model was trained or validated on these times." * seen, source and f"Data: {source}"
-    displays = [Display.of(name, contestants[0].attributes(name)) for name in names]
-    case = figures.Case(
-        start[0], leads, displays, Frame(grid, SIMULATED not in source), forecasts, truth, " ".join(notes).strip()
-    )
+    if thresholds:
+        subject, displays = f"{file.members} members", list(map(Display.of_chance, thresholds))
+        forecasts = {"forecast": np.stack([_chance(file, each, start, leads, grid) for each in thresholds], 1)}
+        if truth is not None:
+            truth = np.stack([each.probability(truth[None, :, names.index(each.variable)]) for each in thresholds], 1)
+    else:
+        subject = f"mean of {file.members} members" if file.members else "forecast"
+        displays = [Display.of(name, contestants[0].attributes(name)) for name in names]
+        fields = (each.read(each.prepare(start, leads, names, grid))[0] for each in contestants)
+        forecasts = dict(zip(entries, fields, strict=True))
+    footnote = _footnote(contestants, start + leads, source)
+    frame = Frame(grid, SIMULATED not in footnote)
+    case = figures.Case(start[0], leads, displays, frame, forecasts, truth, footnote, subject)
 
     if moving and output:
         with output.staged() as path:
@@ -140,7 +204,4 @@ def plot(
         figure = figures.maps(case)
     else:
         figure = figures.case_study(case, truth, initial) if kind == "case-study" else figures.error_maps(case, truth)
-    if output:
-        with output.staged() as path, matplotlib.rc_context(STYLE):
-            figure.savefig(path, bbox_inches="tight")
-    return figure
+    return figures.save(figure, output)
