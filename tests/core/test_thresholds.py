@@ -13,6 +13,7 @@ from climatellm.core.thresholds import Threshold
         (["msl=1000hPa", "msl=1e5"], "msl", 1e5, "msl > 1000 hPa"),
         (["tp=5mm", "tp=.005"], "tp", 0.005, "tp > 5 mm"),
         (["u10=36km/h", "u10=10"], "u10", 10, "u10 > 10 m/s"),
+        (["wind10=54km/h", "wind10=15"], "wind10", 15, "wind10 > 15 m/s"),
         (["tcc=50%"], "tcc", 0.5, "tcc > 0.5"),
         (["ozone=3"], "ozone", 3, "ozone > 3"),
     ],

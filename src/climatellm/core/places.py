@@ -21,7 +21,7 @@ _LONGEST_NAME = 200
 
 def plain(text: str) -> str:
     """A number with the typographer's signs and any decimal comma replaced."""
-    return " ".join(text.translate(_PLAIN).upper().split())
+    return " ".join(unicodedata.normalize("NFKC", text.translate(_PLAIN)).upper().split())
 
 
 def _angle(text: str, axis: str) -> tuple[float, str]:

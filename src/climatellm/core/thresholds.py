@@ -12,36 +12,41 @@ from pydantic import PlainValidator
 from climatellm.core import units
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
-from climatellm.core.variables import Variable
+from climatellm.core.variables import Variable, short_name
 
 _FORM = re.compile(r"\s*([^=]*[^=\s])\s*=\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([^\d.,\s].*?)?\s*")
 _DELUGE = 0.5
 """Metres of water from which a bare number was surely meant as millimetres."""
 
 
+def _described(name: str) -> Variable | None:
+    """A wind speed, such as `wind10`, has the unit and the range of its components."""
+    return Variable.named(re.sub(r"^wind(?=\d)", "u", name))
+
+
 def _plausible(variable: Variable, value: float) -> bool:
     return variable.admits(value, value) and (variable.quantity.family != "water" or abs(value) < _DELUGE)
 
 
-def _bare(variable: Variable, number: str) -> float:
+def _bare(name: str, variable: Variable, number: str) -> float:
     if _plausible(variable, value := float(number)):
         return value
     options = units.conversions(variable.quantity.family)
     fitting = (unit for unit, (factor, offset) in options.items() if _plausible(variable, value * factor + offset))
     unit = next((unit for unit in fitting if unit.isalpha()), variable.quantity.units)
     raise UserError(
-        f"A threshold without a unit is in {variable.quantity.units}, and {variable.name} cannot be {number} in that. "
-        f"Add the unit, as in {variable.name}={number}{units.WRITTEN.get(unit, unit)}."
+        f"A threshold without a unit is in {variable.quantity.units}, and {name} cannot be {number} in that. "
+        f"Add the unit, as in {name}={number}{units.WRITTEN.get(unit, unit)}."
     )
 
 
-def _converted(variable: Variable, number: str, unit: str) -> float:
+def _converted(name: str, variable: Variable, number: str, unit: str) -> float:
     quantity = variable.quantity
     if not (found := units.conversion(unit, quantity.family)):
         choices = (units.WRITTEN.get(name, name) for name in units.conversions(quantity.family))
-        raise UserError(f"'{unit}' is no unit of {variable.name}. Give the threshold in one of {listing(choices)}.")
+        raise UserError(f"'{unit}' is no unit of {name}. Give the threshold in one of {listing(choices)}.")
     if not quantity.low <= (value := float(number) * found.factor + found.offset) <= quantity.high:
-        raise UserError(f"{variable.name} is never {number} {unit}. Check the threshold's number and its unit.")
+        raise UserError(f"{name} is never {number} {unit}. Check the threshold's number and its unit.")
     return float(f"{value:.12g}")
 
 
@@ -61,8 +66,8 @@ class Threshold:
         if not match or not math.isfinite(float(match[2])):
             raise UserError(f"'{text}' is no threshold. Write VARIABLE=VALUE, as in t2m=30C, tp=2.5mm or t2m=303.15.")
         name, number, unit = match.groups()
-        if variable := Variable.named(name):
-            return cls(variable.name, _converted(variable, number, unit) if unit else _bare(variable, number))
+        if variable := _described(name := short_name(name)):
+            return cls(name, _converted(name, variable, number, unit) if unit else _bare(name, variable, number))
         if unit:
             raise UserError(
                 f"{name} is not in the catalogue, so {unit} cannot be converted. "
@@ -74,7 +79,7 @@ class Threshold:
     def label(self) -> str:
         """In the unit that people read: `t2m > 30 °C`."""
         unit, factor, offset = "", 1.0, 0.0
-        if variable := Variable.named(self.variable):
+        if variable := _described(self.variable):
             unit, factor, offset = units.EVERYDAY.get(variable.quantity.family, (variable.quantity.units, 1.0, 0.0))
         return f"{self.variable} > {round(self.value * factor + offset, 9):g} {'' if unit == '1' else unit}".rstrip()
 

@@ -1,5 +1,6 @@
 """Figures of one forecast. Each takes fields in the data's units, and shows them in those that people read."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +48,8 @@ class Case:
 
 def save(figure: Figure, output: Output | None) -> Figure:
     if output:
-        with output.staged() as path, matplotlib.rc_context(STYLE):
+        with output.staged() as path, matplotlib.rc_context(STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # a meteogram says it once, for whole names
             figure.savefig(path, bbox_inches="tight")
     return figure
 

@@ -43,17 +43,20 @@ def _shown(points: xr.Dataset, everything: bool) -> list[str]:
     return names if everything else names[: len(_USUAL)]
 
 
-def _lettering(names: Iterable[str]) -> tuple[list[str], set[str]]:
-    """Font families that together can write the names, and the letters that no installed one has."""
-    families, lacking = [], set("".join(names))
-    usual = font_manager.ttfFontProperty(font_manager.get_font(font_manager.findfont(font_manager.FontProperties())))
-    for family in dict.fromkeys([usual.name, *sorted(font.name for font in font_manager.fontManager.ttflist)]):
-        if lacking and not family.startswith("Last Resort"):
-            font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
+def _lettering(names: Sequence[str]) -> list[str]:
+    """The usual font's family, and those of installed fonts that have the letters which it lacks."""
+    usual = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    families = [usual.family_name, "sans-serif"]
+    lacking = {letter for letter in "".join(names) if not usual.get_char_index(ord(letter))}
+    for entry in sorted(font_manager.fontManager.ttflist, key=lambda entry: entry.name):
+        if lacking and (entry.weight, entry.style) == (400, "normal") and not entry.name.startswith("Last Resort"):
+            font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[entry.name])))
             if has := {letter for letter in lacking if font.get_char_index(ord(letter))}:
-                families.append(family)
+                families.append(entry.name)
                 lacking -= has
-    return families, lacking
+    if unwritten := [name for name in names if lacking & set(name)]:
+        log.warning(f"No installed font can write {listing(unwritten, 5)}. Install one, or draw to .svg for a browser.")
+    return families
 
 
 def _arrows(axes: Axes, times: np.ndarray, direction: np.ndarray) -> None:
@@ -78,9 +81,9 @@ def _series(axes: Axes, times: np.ndarray, here: xr.Dataset, name: str, truth: x
     if amount and len(lines) == 1 and len(times) > 1:  # each bar covers the time before its valid time
         axes.bar(times, middle, -0.9 * np.diff(times).min(), align="edge", color=_LINE)
     else:
-        axes.plot(times, middle, color=_LINE, linewidth=1.8, marker="." * (len(times) < 10), label=name)
+        axes.plot(times, middle, color=_LINE, linewidth=1.8, marker="." * (len(times) < 10))
     if truth is not None:
-        axes.plot(times, truth[name].values.ravel(), "o", color="#111111", markersize=2.5, label="truth")
+        axes.plot(times, truth[name].values.ravel(), "o", color="#111111", markersize=2.5)
     if not np.isfinite(middle).any():
         axes.text(0.5, 0.5, "no values here", color=_GREY, ha="center", transform=axes.transAxes)
         axes.set_yticks([])
@@ -128,14 +131,9 @@ def meteogram(points: xr.Dataset, everything: bool, footnote: str = "", truth: x
     ]
     titles += [f"Chance of {label} (%)" for label in labels]
     require_room(len(places), len(titles))
-    families, lacking = _lettering(places)
-    if lacking:
-        unwritten = listing((name for name in places if lacking & set(name)), 5)
-        log.warning(
-            f"No installed font can write {unwritten}, so only coordinates are shown. Install one, such as Noto."
-        )
+    families = _lettering(places)
 
-    # Laid out in inches, since a layout engine takes minutes over hundreds of panels.
+    # Laid out in inches, since a layout engine is slow over hundreds of panels.
     upright = len(places) <= _SIDE_BY_SIDE
     rows, columns = (len(titles), len(places)) if upright else (len(places), len(titles))
     wide, high = (8.0 if columns == 1 else 4.6 if upright else 3.6), 1.35
@@ -171,7 +169,7 @@ def meteogram(points: xr.Dataset, everything: bool, footnote: str = "", truth: x
             axes.tick_params(labelsize=7.5, length=2)
             axes.spines[["top", "right"]].set_visible(False)
             if not panel:
-                _name(axes, "" if lacking & set(name) else name, caption, families, upright)
+                _name(axes, name, caption, families, upright)
     return figure
 
 
@@ -179,7 +177,7 @@ def _name(axes: Axes, name: str, caption: str, families: list[str], upright: boo
     """Above a column the caption goes under the name, and above a row beside it."""
     name = name if len(name) <= 45 else f"{name[:44]}…"
     above: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
-    written = axes.annotate(name, (0, 1), (0, 31 if upright else 18), fontsize=11.5, family=families or None, **above)
+    written = axes.annotate(name, (0, 1), (0, 31 if upright else 18), fontsize=11.5, family=families, **above)
     if upright:
         axes.annotate(caption, (0, 1), (0, 19), fontsize=8, color=_GREY, **above)
     else:
