@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from climatellm.core.grid import Floats, Grid
-from climatellm.core.units import GRAVITY
+from climatellm.core.thresholds import Threshold
+from climatellm.core.units import EVERYDAY
 from climatellm.core.variables import Variable
 from climatellm.data.meaning import PERIOD_ATTRIBUTE
 
 # Okabe and Ito's colours, and maps that differ in lightness or in blue against red: all safe for colour-blind readers.
 LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
-SEQUENTIAL, DIVERGING, ERRORS = "viridis", "RdBu_r", "magma_r"
+SEQUENTIAL, DIVERGING, ERRORS, CHANCES = "viridis", "RdBu_r", "magma_r", "YlOrBr"
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a name with dollar signs is text
@@ -23,16 +24,6 @@ STYLE: dict[Any, Any] = {
     "axes.titlesize": 10,
     "svg.fonttype": "none",
     "svg.hashsalt": "climatellm",
-}
-
-_EVERYDAY = {
-    "K": ("°C", 1.0, -273.15),
-    "Pa": ("hPa", 0.01, 0.0),
-    "m2 s-2": ("dam", 0.1 / GRAVITY, 0.0),
-    "m s-1": ("m/s", 1.0, 0.0),
-    "kg kg-1": ("g/kg", 1000.0, 0.0),
-    "s-1": ("10⁻⁵/s", 1e5, 0.0),
-    "water": ("mm", 1000.0, 0.0),
 }
 
 
@@ -44,6 +35,12 @@ class Display:
     unit: str
     factor: float = 1.0
     offset: float = 0.0
+    scale: "Colours | None" = None
+    """Colours that do not depend on the values."""
+
+    @classmethod
+    def of_chance(cls, threshold: Threshold) -> Self:
+        return cls(f"Chance of {threshold.label}", "%", 100, scale=Colours(CHANCES, 0, 100, "neither"))
 
     @classmethod
     def of(cls, name: str, attributes: dict[str, str]) -> Self:
@@ -52,10 +49,14 @@ class Display:
         if period := attributes.get(PERIOD_ATTRIBUTE):
             title += f" over {'an unknown period' if period == 'unknown' else period}"
         own = attributes.get("units", ""), 1.0, 0.0
-        return cls(title, *(_EVERYDAY.get(variable.quantity.family, own) if variable else own))
+        return cls(title, *(EVERYDAY.get(variable.quantity.family, own) if variable else own))
 
     def values(self, values: Floats) -> Floats:
         return values * self.factor + self.offset
+
+    def colours(self, values: Floats) -> "Colours":
+        """For values in the data's unit."""
+        return self.scale or Colours.for_fields(self.values(values))
 
     def differences(self, values: Floats) -> Floats:
         return values * self.factor
@@ -66,6 +67,8 @@ class Colours:
     name: str
     low: float
     high: float
+    extend: str = "both"
+    """The ends of the scale that values can pass."""
 
     @classmethod
     def for_fields(cls, values: Floats) -> Self:
