@@ -101,6 +101,10 @@ class Grid:
         """Whether the columns go all the way round."""
         return abs(len(self.longitude) * self.spacing[1] - 360) < self.spacing[1] / 2
 
+    @property
+    def is_globe(self) -> bool:
+        return self.periodic and np.ptp(self.edges[0]) > 180 - TOLERANCE
+
     @cached_property
     def edges(self) -> tuple[Floats, Floats]:
         """Boundaries of the rows and of the columns."""

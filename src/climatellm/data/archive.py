@@ -65,7 +65,7 @@ class Archive:
 
     def require_like(self, expected: Mapping[str, Mapping[str, str]], owner: str) -> None:
         """Refuse variables whose unit, or period of accumulation, is not the one that `owner` has."""
-        for name, wanted in zip(self.variables, expected.values(), strict=True):
+        for name, wanted in expected.items():
             for key in ("units", PERIOD_ATTRIBUTE):
                 ours, theirs = self.attributes(name).get(key, ""), wanted.get(key, "")
                 if spelling(ours) != spelling(theirs) and not {ours, theirs} & {"", "unknown"}:

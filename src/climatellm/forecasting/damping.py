@@ -45,6 +45,12 @@ class Bands:
 class Damping:
     factors: Floats
     """(leads, O, KNOTS), from 0 to 1, never rising with lead."""
+    noise: float = 1.0
+    """An ensemble is not damped. It is calibrated by the strength of its noise."""
+
+    @classmethod
+    def none(cls, outputs: int, noise: float = 1.0) -> Self:
+        return cls(np.ones((1, outputs, KNOTS), np.float32), noise)
 
     @classmethod
     def fit(cls, moments: Floats) -> Self:

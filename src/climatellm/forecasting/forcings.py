@@ -32,11 +32,13 @@ class Forcings:
         mean, spread = _moments(static)
         position = [1.5 * np.sin(latitude), 3 * np.cos(latitude) - 2, *box]
         self.fixed = self._tensor(np.concatenate([position, (static - mean) / spread]))
+        self.maps = self.fixed[len(position) :]
 
         mean, spread = _moments(normal.coefficients[:, 0].mean(0))
         coefficients = normal.coefficients.copy()
         coefficients[:, 0] -= mean
         self.coefficients = self._tensor(coefficients / np.hypot(spread, scale)).flatten(0, 1)
+        self.unit = self._tensor(np.hypot(spread, scale) / scale)
 
     def _tensor(self, values: Floats) -> Tensor:
         return torch.from_numpy(np.nan_to_num(values).astype(np.float32)).to(self.device)
@@ -61,3 +63,7 @@ class Forcings:
         design = np.zeros((len(times), len(self.normal.hours), terms.shape[1]))
         design[np.arange(len(times)), slots] = terms
         return torch.tensordot(self._tensor(design).flatten(1), self.coefficients, 1)
+
+    def usual(self, times: Times) -> Tensor:
+        """Shaped as `times` and then (V, H, W): the climatology less its mean, in units of the typical anomaly."""
+        return (self.normals(times.ravel()) * self.unit).unflatten(0, times.shape)

@@ -1,14 +1,15 @@
 """A trained model, and the forecasts that it makes from data."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 import xarray as xr
+from numpy.typing import NDArray
+from pydantic import Field
 
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
@@ -25,6 +26,7 @@ from climatellm.data.sources import Data
 from climatellm.forecasting import layout, starts
 from climatellm.forecasting.boundary import Boundary, rim
 from climatellm.forecasting.damping import Bands, Damping
+from climatellm.forecasting.fields import Run, members_of
 from climatellm.forecasting.hardware import Hardware
 from climatellm.forecasting.record import Record
 from climatellm.forecasting.rollout import BATCH_CELLS, Drive, Rollout
@@ -33,7 +35,6 @@ from climatellm.forecasting.statistics import Statistics
 from climatellm.networks.adapters import Changes
 from climatellm.networks.contract import Network
 
-_CHUNK_BYTES = 32_000_000
 
 
 class Stored(NamedTuple):
@@ -57,6 +58,8 @@ class Request(Reading):
     undamped: bool = False
     boundary: Any = None
     variables: Names = ()
+    members: int | None = None
+    seed: int = Field(0, ge=0, lt=2**63)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +77,8 @@ class Forecaster:
     adaptation: Adaptation | None = None
     """For an adapter: its base, and the changes that `network` already has in it."""
     stored: Stored | None = None
+    unseen: tuple[str, ...] = ()
+    """Variables that it was not trained on, and has no climatology of."""
 
     def __repr__(self) -> str:
         return (
@@ -81,12 +86,14 @@ class Forecaster:
         )
 
     @cached_property
-    def _rollout(self) -> Rollout:
+    def rollout(self) -> Rollout:
         return Rollout(self.schema, self.statistics, self.static, self.hardware)
 
-    @cached_property
-    def _bands(self) -> Bands:
-        return Bands(self.schema.grid, self.hardware.device)
+    @property
+    def damped(self) -> NDArray[np.bool_]:
+        """(O,). A model for any variable is used in any season, so only a whole year's normals may draw it."""
+        allowed = self.statistics.climatology.seasonal or not self.network.any_variable
+        return np.array([allowed and name not in self.unseen for name in self.schema.outputs])
 
     @property
     def history(self) -> Durations:
@@ -114,63 +121,41 @@ class Forecaster:
         archive.require_like({name: schema.attributes[name] for name in schema.inputs}, "the model")
         return archive
 
-    def chunk(self, leads: int) -> int:
-        """How many starts to forecast at once."""
-        size = 4 * leads * len(self.schema.outputs) * self.schema.grid.cells
-        require_memory(4 * size, "One forecast", "Ask for a shorter --lead.")
-        return max(1, min(BATCH_CELLS // self.schema.grid.cells, _CHUNK_BYTES // size))
-
-    @torch.no_grad()
-    def predict(
-        self, series: Series, times: Times, leads: Durations, undamped: bool, boundary: Boundary | None = None
-    ) -> Floats:
-        """(starts, leads, O, H, W) in physical units, from starts whose history is in the series."""
-        steps = (leads // self.schema.step).tolist()
-        past = times[:, None] + self.history
-        frames = self._rollout.input_statistics.normalise(series.at(past), past)
-        anomalies = np.empty((len(times), len(leads), len(self.schema.outputs), *self.schema.grid.shape), np.float32)
-        drive = None
-        if boundary:
-            outer = self._rollout.input_statistics.normalise(boundary.read(times, leads), times[:, None] + leads)
-            drive = Drive(
-                *(torch.from_numpy(array).to(self.hardware.device) for array in (outer, rim(self.schema.grid)))
-            )
-        predictions = self._rollout(
-            self.network, torch.from_numpy(frames).to(self.hardware.device), times, steps, drive
+    def for_variables(self, asked: Sequence[str], inventory: Inventory) -> "Forecaster":
+        """A model for any variable, set up for these. Any other stays as it is, and must have them among its outputs."""
+        schema = self.schema
+        if not self.network.any_variable or not asked:
+            if others := [name for name in map(short_name, asked) if name not in schema.outputs]:
+                raise UserError(
+                    f"The model does not forecast {listing(others)}. Choose from {listing(schema.outputs)}. "
+                    "Only a model of --preset transfer forecasts variables that it never saw."
+                )
+            return self
+        names = inventory.names(asked)
+        archive = inventory.open(names, schema.grid, schema.step, self.phase, maps=False)
+        attributes = {name: schema.attributes.get(name) or archive.attributes(name) for name in names}
+        places = [schema.outputs.index(name) if name in schema.outputs else -1 for name in names]
+        return replace(
+            self,
+            schema=replace(schema, inputs=names, outputs=names, attributes=attributes),
+            statistics=self.statistics.joined(self.statistics.blank()).select(places),
+            damping=replace(self.damping, factors=self.damping.factors[:, places]),
+            unseen=tuple(name for name in names if name not in schema.outputs or name in self.unseen),
         )
-        for place, (step, prediction) in enumerate(zip(steps, predictions, strict=True)):
-            fields = prediction.fields if undamped else self._bands.scale(prediction.fields, self.damping.at(step))
-            anomalies[:, place] = fields.cpu().numpy()
-        if not (finite := np.isfinite(anomalies).all((1, 2, 3, 4))).all():
-            raise UserError(
-                f"The forecast from {format_time(times[~finite][0])} grew without bound. Ask for a shorter --lead."
-            )
-        for place, name in enumerate(self.schema.outputs):
-            if (
-                name in self.schema.inputs
-                and (masked := np.isnan(frames[:, -1:, self.schema.inputs.index(name)])).any()
-            ):
-                np.copyto(anomalies[:, :, place], np.nan, where=masked)
-        forecast = self._rollout.output_statistics.restore(anomalies, times[:, None] + leads)
-        for values, variable in zip(np.moveaxis(forecast, 2, 0), map(Variable.named, self.schema.outputs), strict=True):
-            if variable and np.isfinite(variable.quantity.bounds).any():
-                values.clip(*variable.quantity.bounds, out=values)
-        return forecast
 
     def forecast_in_parts(self, data: Data, request: Request) -> tuple[int, Iterator[xr.Dataset]]:
-        """The size in bytes of a forecast, and that forecast a few starts at a time."""
-        leads, boundary = self.leads(request.lead), None
-        names = list(dict.fromkeys(map(short_name, request.variables))) or list(self.schema.outputs)
-        if others := [name for name in names if name not in self.schema.outputs]:
-            raise UserError(
-                f"The model does not forecast {listing(others)}. Choose from {listing(self.schema.outputs)}."
-            )
-        chunk = self.chunk(len(leads))
+        """The size in bytes of a forecast, and that forecast a few starts, or a few leads of one start, at a time."""
+        leads, members, boundary = self.leads(request.lead), members_of(self, request.members), None
+        if request.boundary is not None and self.network.direct:
+            raise UserError("--boundary drives a model step by step, and this one forecasts each lead at once.")
+        inventory = Inventory(data, request, () if request.boundary is None else {*request.rename, *request.select})
+        model = self.for_variables(request.variables, inventory)
+        schema = model.schema
+        names = list(dict.fromkeys(map(short_name, request.variables))) if model is self else []
         if request.boundary is not None:
-            if self.network.direct:
-                raise UserError("--boundary drives a model step by step, and this one forecasts each lead at once.")
-            boundary = Boundary.open(request.boundary, self.schema, leads, request)
-        archive = self.open(Inventory(data, request, {*request.rename, *request.select} if boundary else ()))
+            boundary = Boundary.open(request.boundary, schema, leads, request)
+        run = Run(model, leads, request.undamped, members, request.seed, boundary)
+        chunk, archive = run.chunk(), model.open(inventory)
         times, series = starts.gather(archive, self.history, request.start, request.every)
         if boundary and len(asked := times) > len(times := boundary.usable(times, leads)):
             log.warning(
@@ -178,29 +163,27 @@ class Forecaster:
             )
         if seen := np.any([period.holds(times + leads[0]) for period in self.record.seen_periods], 0).sum():
             log.info(f"{seen} of the starts lie where the model trained or was validated, so they flatter it.")
-        # The factors were fitted without a driver, whose information they would damp away.
-        undamped = request.undamped or boundary is not None
-        attributes = layout.attributes(self.record, undamped, boundary.seen if boundary else [])
+        attributes = layout.attributes(self.record, not run.damps, boundary.seen if boundary else [], archive.source)
         if boundary:
-            truth = boundary.is_truth(archive, times[:1], leads, self._rollout.input_statistics.scale)
+            truth = boundary.is_truth(archive, times[:1], leads, model.rollout.input_statistics.scale)
             attributes[BOUNDARY_ATTRIBUTE] = "truth" if truth else "forecast"
 
         def parts() -> Iterator[xr.Dataset]:
             with progress("Forecasting") as report:
                 for first in range(0, len(times), chunk):
-                    now = times[first : first + chunk]
-                    fields = self.predict(series, now, leads, undamped, boundary)
-                    yield layout.as_dataset(fields, now, leads, self.schema)[names].assign_attrs(attributes)
-                    report((first + len(now)) / len(times), "")
+                    for some, fields in run.blocks(series, now := times[first : first + chunk]):
+                        part = layout.as_dataset(fields, now, some, schema)
+                        yield part[names or list(schema.outputs)].assign_attrs(attributes)
+                        report((first + len(now) * some[-1] / leads[-1]) / len(times), "")
 
-        return 4 * len(times) * len(leads) * len(names) * self.schema.grid.cells, parts()
+        return len(times) * len(leads) * run.lead_bytes * len(names or schema.outputs) // len(schema.outputs), parts()
 
     def forecast(self, data: Data, **options: Any) -> xr.Dataset:
-        """A forecast in memory, on (time, prediction_timedelta, latitude, longitude).
+        """A forecast in memory, on (time, prediction_timedelta, latitude, longitude), and `number` for an ensemble.
 
         `options` are `start` (a time or a period, by default the latest time possible), `every` (12h), `lead` (144h),
-        `undamped`, `boundary`, `variables`, `rename`, `select` and `memory`.
+        `undamped`, `boundary`, `variables`, `members`, `seed`, `rename`, `select` and `memory`.
         """
         size, parts = self.forecast_in_parts(data, Request.parse(options))
         require_memory(2 * size, "The forecast", "Write it to a file with climatellm.forecast(model, data, out=...).")
-        return xr.concat(list(parts), "time")
+        return layout.joined(parts)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,12 +13,15 @@ from climatellm.core.grid import Floats
 from climatellm.core.periods import HOUR, Times
 from climatellm.forecasting.forcings import Forcings
 from climatellm.forecasting.hardware import Hardware
+from climatellm.forecasting.noise import Key, noise_for
 from climatellm.forecasting.schema import Schema
 from climatellm.forecasting.statistics import Statistics
 from climatellm.networks.contract import Inputs, Network, Prediction
 
 BATCH_CELLS = 40_000
 """Grid cells in a batch that needs no gradients."""
+_CONSERVED = ("sp", "msl")
+"""Their mean over the globe is the weight of the atmosphere."""
 
 
 class Drive(NamedTuple):
@@ -28,42 +33,82 @@ class Drive(NamedTuple):
     """(H, W)"""
 
 
+class Members(NamedTuple):
+    """The noise of an ensemble."""
+
+    keys: Sequence[Key]
+    """One for each sample."""
+    strength: float = 1.0
+
+
 class Rollout:
     """Runs any network from (B, T, V, H, W) normalised frames, in which NaN marks a masked cell."""
 
     def __init__(self, schema: Schema, statistics: Statistics, static: Floats, hardware: Hardware) -> None:
-        self.schema, self.hardware = schema, hardware
+        self.schema, self.hardware, grid = schema, hardware, schema.grid
         self.output_statistics = statistics.select(schema.output_places)
         self.input_statistics = statistics = statistics.select(schema.input_places)
-        self.forcings = Forcings(schema.grid, static, statistics.climatology, statistics.scale, hardware.device)
+        self.forcings = Forcings(grid, static, statistics.climatology, statistics.scale, hardware.device)
         self.change = torch.from_numpy(statistics.change).to(hardware.device)
+        self._area = torch.from_numpy((grid.weights / grid.cells).astype(np.float32)).to(hardware.device)
+        held = [name for name in schema.outputs if name in _CONSERVED and name in schema.inputs and grid.is_globe]
+        self._conserved = [(schema.inputs.index(name), schema.outputs.index(name)) for name in held]
 
-    def inputs(self, network: Network, frames: Tensor, now: Times, steps: int = 1) -> Inputs:
-        """What the network needs to forecast `steps` on from unmasked frames that end at `now`."""
-        grid, device = self.schema.grid, self.hardware.device
-        lead = torch.full((len(now),), float(steps * self.schema.step / HOUR), device=device)
-        noise = torch.randn(len(now), network.noise, *grid.shape, device=device) if network.noise else None
-        return Inputs(frames, self.forcings.normals(now), self.forcings.at(now), self.change, lead, grid, noise)
+    def inputs(self, frames: Tensor, now: Times, steps: int = 1) -> Inputs:
+        """What a network needs to forecast `steps` on from unmasked frames that end at `now`."""
+        lead = torch.full((len(now),), float(steps * self.schema.step / HOUR), device=frames.device)
+        return Inputs(frames, self.forcings.normals(now), self.forcings.at(now), self.change, lead, self.schema.grid)
 
-    def _predict(self, network: Network, inputs: Inputs) -> Prediction:
+    def _predict(self, network: Network, inputs: Inputs, now: Times) -> Prediction:
+        usual = None
+        if network.any_variable:
+            usual = self.forcings.usual(now[:, None] + self.schema.step * np.arange(1 - network.history, 2))
+            inputs = replace(inputs, frames=inputs.frames + usual[:, :-1])
         with self.hardware.autocast():
             prediction = network(inputs)
-        return replace(prediction, fields=prediction.fields.float())
+        fields = prediction.fields.float() if usual is None else prediction.fields - usual[:, -1]
+        if self._conserved:
+            gained = torch.zeros_like(fields[..., :1, :1])
+            for source, place in self._conserved:
+                before = inputs.frames[:, -1, source] - (0 if usual is None else usual[:, -2, source])
+                gained[:, place] = ((fields[:, place] - before) * self._area).sum((1, 2), keepdim=True)
+            fields = fields - gained
+        return replace(prediction, fields=fields)
+
+    def _noise(self, members: Members | None) -> Iterator[Tensor | None]:
+        if members is None:
+            return repeat(None)
+        return (members.strength * noise.to(self.hardware.device) for noise in noise_for(members.keys, self.schema.grid))
 
     def __call__(
-        self, network: Network, frames: Tensor, starts: Times, leads: Sequence[int], drive: Drive | None = None
+        self,
+        network: Network,
+        frames: Tensor,
+        starts: Times,
+        leads: Sequence[int],
+        members: Members | None = None,
+        drive: Drive | None = None,
     ) -> Iterator[Prediction]:
         """One prediction for each of the ascending `leads`, which count steps."""
-        masked, frames = frames[:, -1].isnan(), frames.nan_to_num()
+        masked, noise = frames[:, -1].isnan(), self._noise(members)
+        if (holes := frames.isnan()).any():
+            # Where a mask has moved, the last frame stands in for earlier ones, so that no jump looks like weather.
+            frames = torch.where(holes, frames[:, -1:], frames).masked_fill(masked[:, None], 0)
+
+        def predict(now: Times, steps: int) -> Prediction:
+            inputs = replace(self.inputs(frames, now, steps), noise=next(noise), masked=masked)
+            return self._predict(network, inputs, now)
+
         if network.direct:
-            yield from (self._predict(network, self.inputs(network, frames, starts, lead)) for lead in leads)
+            yield from (predict(starts, lead) for lead in leads)
             return
+        wanted = set(leads)
         for done in range(leads[-1]):
-            prediction = self._predict(network, self.inputs(network, frames, starts + done * self.schema.step))
+            prediction = predict(starts + done * self.schema.step, 1)
             fed_back = prediction.fields[:, : len(self.schema.inputs)]
             if drive:
                 outer = drive.fields[:, done]
                 fed_back.copy_(torch.where(outer.isnan(), fed_back, fed_back.lerp(outer, drive.share)))
-            if done + 1 in leads:
+            if done + 1 in wanted:
                 yield prediction
             frames = torch.cat([frames[:, 1:], fed_back.masked_fill(masked, 0)[:, None]], 1)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from climatellm.core.grid import Grid
+from climatellm.forecasting import noise
 from climatellm.forecasting.forcings import COMPUTED
 from climatellm.networks.contract import Signature
 
@@ -20,6 +21,7 @@ class Schema:
     """Each variable's CF attributes, its units among them."""
     grid: Grid
     step: np.timedelta64
+    ensemble: bool = False
 
     @cached_property
     def variables(self) -> tuple[str, ...]:
@@ -28,7 +30,8 @@ class Schema:
 
     @property
     def signature(self) -> Signature:
-        return Signature(self.inputs, self.outputs, COMPUTED + len(self.maps), self.grid, len(self.maps))
+        maps = len(self.maps)
+        return Signature(self.inputs, self.outputs, COMPUTED + maps, self.grid, maps, noise.CHANNELS * self.ensemble)
 
     @property
     def input_places(self) -> list[int]:

@@ -48,6 +48,7 @@ class _Manifest(BaseModel):
     maps: tuple[str, ...]
     attributes: dict[str, dict[str, str]]
     step: str
+    ensemble: bool = False
     record: Record
     sha256: dict[str, str]
     base: _Base | None = None
@@ -67,6 +68,7 @@ def _arrays(model: Forecaster) -> dict[str, NDArray[Any]]:
         "change": model.statistics.change,
         "maps": model.static,
         "damping": model.damping.factors,
+        "noise": np.array([model.damping.noise]),
     }
 
 
@@ -99,6 +101,7 @@ def write(model: Forecaster, output: Output) -> Forecaster:
         maps=schema.maps,
         attributes=schema.attributes,
         step=format_duration(schema.step),
+        ensemble=schema.ensemble,
         record=model.record,
         sha256={name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
         base=base,
@@ -147,20 +150,22 @@ def _read(folder: Path, moved: Path | None, hardware: Hardware) -> Forecaster:
     arrays = (_arrays(base) if base else {}) | {key: tensor.numpy() for key, tensor in tensors[STATISTICS].items()}
 
     grid = Grid(arrays["latitude"], arrays["longitude"])
-    schema = Schema(
-        manifest.inputs, manifest.outputs, manifest.maps, manifest.attributes, grid, parse_duration(manifest.step)
-    )
+    step = parse_duration(manifest.step)
+    schema = Schema(manifest.inputs, manifest.outputs, manifest.maps, manifest.attributes, grid, step, manifest.ensemble)
     preset = find_preset(manifest.record.config["preset"])
+    shape = preset.configure(manifest.record.config["network"])
     with torch.random.fork_rng([]):
-        network = preset.network(schema.signature, preset.configure(manifest.record.config["network"]))
-    network.load_state_dict(base.network.state_dict() if base else tensors[WEIGHTS])
+        network = preset.network(schema.signature, shape.resting_on(str(moved)) if moved and not is_model(moved) else shape)
     if base:
+        adapters.inherit(network, base.network)
         adapters.apply(network, tensors[WEIGHTS])
+    else:
+        network.load_state_dict(tensors[WEIGHTS])
     climatology = Climatology(arrays["hours"].astype("m8[s]"), arrays["climatology"])
     statistics = Statistics(climatology, arrays["scale"], arrays["change"])
     network.to(hardware.device).eval()
     adaptation = Adaptation(base, tensors[WEIGHTS]) if base else None
-    parts = schema, statistics, arrays["maps"], Damping(arrays["damping"]), manifest.record, hardware
+    parts = schema, statistics, arrays["maps"], Damping(arrays["damping"], arrays["noise"].item()), manifest.record, hardware
     return Forecaster(network, *parts, adaptation, Stored(folder.resolve(), manifest.fingerprint))
 
 
@@ -180,9 +185,10 @@ def _load(folder: Path, moved: Path | None, hardware: Hardware) -> Forecaster:
 def load(
     path: PathLike, *, base: PathLike | None = None, device: str = "auto", precision: Precision = "auto"
 ) -> Forecaster:
-    """Open a model folder or an adapter. `base` says where an adapter's base has moved to."""
-    for given in filter(None, (path, base)):
-        if not is_model(folder := Path(given).expanduser()):
-            state = "is no model folder" if folder.exists() else "does not exist"
-            raise UserError(f"{given} {state}. Give the folder that `train --out` wrote, before the data.")
-    return _load(Path(path).expanduser(), Path(base).expanduser() if base else None, Hardware.choose(device, precision))
+    """Open a model folder or an adapter. `base` says where its base, a model or GPT-2's folder, has moved to."""
+    if not is_model(folder := Path(path).expanduser()):
+        state = "is no model folder" if folder.exists() else "does not exist"
+        raise UserError(f"{path} {state}. Give the folder that `train --out` wrote, before the data.")
+    if base and not Path(base).expanduser().is_dir():
+        raise UserError(f"--base {base} is no folder. Give that of the adapter's base, or of GPT-2.")
+    return _load(folder, Path(base).expanduser() if base else None, Hardware.choose(device, precision))

@@ -79,6 +79,22 @@ def attach(network: Network, method: Method, rank: int, layers: Sequence[str], a
         weight.requires_grad_(True)
 
 
+@torch.no_grad()
+def inherit(network: Network, base: Network) -> list[str]:
+    """Give it the base's weights. Returns the layers that have grown for more outputs, whose new rows start at zero."""
+    theirs, grown = base.state_dict(), []
+    more = len(network.signature.outputs) > len(base.signature.outputs)
+    for name, tensor in network.state_dict().items():
+        if tensor.shape == theirs[name].shape:
+            tensor.copy_(theirs[name])
+        elif more and tensor.shape[1:] == theirs[name].shape[1:]:
+            tensor.zero_()[: len(theirs[name])] = theirs[name]
+            grown.append(name.rpartition(".")[0])
+        else:
+            raise UserError(f"The base's weights are tied to its grid ({base.signature.grid}). Give data that covers it.")
+    return list(dict.fromkeys(grown))
+
+
 def changes_of(network: Network) -> Changes:
     """What an attached network has learned."""
     changes = {}

@@ -151,7 +151,7 @@ class Network(nn.Module):
         layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
         return [layer.weight for layer in layers[1:-1] if isinstance(layer.weight, nn.Parameter)]
 
-    def augment(self, window: Tensor, forcings: Tensor, hours: float, grid: Grid) -> Tensor:
+    def augment(self, window: Tensor, maps: Tensor, hours: float, grid: Grid) -> Tensor:
         """Made-up variety in training: (B, frames and truth, V, H, W), `hours` apart and NaN where masked."""
         return window
 

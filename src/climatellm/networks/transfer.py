@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from einops import rearrange, repeat
+from einops import rearrange
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
@@ -46,9 +46,6 @@ class TransferNetwork(HybridNetwork):
         one = ("any",)
         super().__init__(replace(signature, inputs=one, outputs=one, forcings=_GEOMETRY + signature.maps), settings)
 
-    def _maps(self, forcings: Tensor) -> Tensor:
-        return forcings[:, forcings.shape[1] - self.signature.maps :]
-
     def forward(self, inputs: Inputs) -> Prediction:
         variables, grid = inputs.frames.shape[2], inputs.grid
         frames = rearrange(inputs.frames, "b t v h w -> (b v) t h w")
@@ -67,27 +64,24 @@ class TransferNetwork(HybridNetwork):
 
         latitude = torch.from_numpy(np.radians(grid.latitude, dtype=np.float32)).to(last.device)[:, None]
         geometry = [(1.5 * latitude.sin()).expand_as(last), (3 * latitude.cos() - 2).expand_as(last), 1 - known]
-        maps, noise = (
-            None if x is None else repeat(x, "b c h w -> (b v) c h w", v=variables)
-            for x in (self._maps(inputs.forcings), inputs.noise)
-        )
-        forcings = torch.cat([*geometry, *([] if maps is None else [maps])], 1)
-        alone = Inputs(waves[:, :, None], (eddies / 3).asinh(), forcings, last.new_ones(1), inputs.lead, grid, noise)
+        maps = inputs.forcings_and_noise[:, inputs.forcings.shape[1] - self.signature.maps :]
+        forcings = torch.cat([*geometry, maps.repeat_interleave(variables, 0)], 1)
+        alone = Inputs(waves[:, :, None], (eddies / 3).asinh(), forcings, last.new_ones(1), inputs.lead, grid)
         fields = last + (super().forward(alone).fields - waves[:, -1:]) * unit
         return Prediction(rearrange(fields, "(b v) 1 h w -> b v h w", v=variables))
 
-    def augment(self, window: Tensor, forcings: Tensor, hours: float, grid: Grid) -> Tensor:
+    def augment(self, window: Tensor, maps: Tensor, hours: float, grid: Grid) -> Tensor:
         """Adds what other variables have and this one may lack: a daily cycle, a standing pattern, and a mask."""
         fields = rearrange(window, "b t v h w -> (b v) t h w")
-        count, maps = len(fields), repeat(self._maps(forcings), "b c h w -> (b v) c h w", v=window.shape[2])
+        count = len(fields)
 
         def draw(share: float = 1) -> Tensor:
             return torch.randn(count, 1, 1, 1, device=fields.device) * (torch.rand_like(fields[:, :1, :1, :1]) < share)
 
         def pattern() -> Tensor:
             """Smooth, rough, and like the land, in random shares."""
-            parts = [_patterns(count, grid, cells, fields)[:, None] for cells in (8, 3, 1)] + list(maps.split(1, 1))
-            return sum((draw(0.6) * part for part in parts if part.numel()), draw()) / math.sqrt(len(parts))
+            parts = [_patterns(count, grid, cells, fields)[:, None] for cells in (8, 3, 1)] + list(maps)
+            return sum((draw(0.6) * part for part in parts), draw()) / math.sqrt(len(parts))
 
         hour = 2 * math.pi * hours / 24 * torch.arange(fields.shape[1], device=fields.device)[:, None, None]
         hour = hour + torch.from_numpy(np.radians(grid.longitude, dtype=np.float32)).to(fields.device)

@@ -7,12 +7,14 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from climatellm.core.errors import UserError
+from climatellm.core.periods import HOUR
 from climatellm.core.progress import progress
 from climatellm.forecasting.damping import Damping
 from climatellm.forecasting.record import Check, Ending, Outcome
@@ -54,6 +56,8 @@ class BestAverage:
         self.network, self.validator, self.decay = network, validator, decay
         # Frozen weights are shared, not copied, so that a small adapter on a large base takes little memory.
         self._frozen = {id(weight): weight for weight in network.parameters() if not weight.requires_grad}
+        stored = network.state_dict()
+        self._frozen |= {id(tensor): tensor for name, tensor in network.named_buffers() if name not in stored}
         self.average = copy.deepcopy(network, dict(self._frozen)).eval()
         self.state = self._snapshot()
         self.checks: list[Check] = []
@@ -71,7 +75,8 @@ class BestAverage:
 
     def check(self, step: int, seconds: float) -> float:
         for mine, theirs in zip(self.average.buffers(), self.network.buffers(), strict=True):
-            mine.copy_(theirs)
+            if mine is not theirs:
+                mine.copy_(theirs)
         error = overall(self.validator.errors(self.average))
         if not self.checks and not math.isfinite(error):
             raise UserError(
@@ -84,12 +89,12 @@ class BestAverage:
         return error
 
 
-def _examples(network: Network, rollout: Rollout, windows: Windows, budget: Budget) -> Iterator[tuple[Inputs, Tensor]]:
+def _examples(rollout: Rollout, windows: Windows, budget: Budget) -> Iterator[tuple[Inputs, Tensor]]:
     """Every window once, or as many as half of the time allows."""
     count = math.ceil(len(windows.starts) * rollout.schema.grid.cells / 100_000)
     for first in range(min(count, len(windows.starts))):
         batch = windows.batch(windows.starts[first::count], [1])
-        yield rollout.inputs(network, batch.frames.nan_to_num(), batch.starts), batch.truth[:, 0].nan_to_num()
+        yield rollout.inputs(batch.frames.nan_to_num(), batch.starts), batch.truth[:, 0].nan_to_num()
         if budget.elapsed > budget.seconds / 2:
             return
 
@@ -103,13 +108,15 @@ def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Dampin
     random = np.random.default_rng(seed)
     batches = training.shuffled(recipe.batch, random)
     change = torch.from_numpy(rollout.output_statistics.change).to(rollout.hardware.device)
+    hours, grid = float(rollout.schema.step / HOUR), rollout.schema.grid
+    augment = partial(network.augment, maps=rollout.forcings.maps, hours=hours, grid=grid)
     optimiser = Optimiser(network, recipe, rollout.hardware.dtype)
     ending: Ending | None = None if optimiser.weights else "solved"
     step, stepping = 0, 0.0
 
     with _deferred_interrupt() as interrupted, progress("Training") as report:
         with torch.no_grad():
-            network.solve(_examples(network, rollout, training, budget))
+            network.solve(_examples(rollout, training, budget))
         best = BestAverage(network.train(), validator, recipe.averaging)
         persistence = overall(validator.persistence())
 
@@ -134,8 +141,8 @@ def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Dampin
 
             stepping -= budget.elapsed
             leads = [int(random.choice(plan.direct_leads))] if network.direct else range(1, recipe.horizon(spent) + 1)
-            batch = training.batch(next(batches), leads)
-            predictions = list(rollout(network, batch.frames, batch.starts, leads))
+            batch = training.batch(next(batches), leads, augment)
+            predictions = list(batch.through(rollout, network, leads, validator.members, seed + step))
             loss = total_loss(predictions, batch.truth, plan.area, change, recipe.balance)
             finite = optimiser.step(loss, recipe.rate_factor(spent))
             stepping += budget.elapsed

@@ -15,7 +15,7 @@ from climatellm.forecasting.rollout import Rollout
 from climatellm.networks.contract import Workload
 from climatellm.training.budget import Budget, Limit
 from climatellm.training.recipe import Recipe
-from climatellm.training.validation import Validator
+from climatellm.training.validation import MEMBERS, Validator
 from climatellm.training.windows import Windows
 
 
@@ -47,12 +47,13 @@ class Plan:
     ) -> Self:
         """`series` holds anomalies. `focus` marks the cells of a region: only they validate, and they weigh most."""
         schema, hardware = rollout.schema, rollout.hardware
-        cells, recipe = schema.grid.cells, recipe.sized(schema.grid.cells)
+        copies = MEMBERS if schema.ensemble else 1
+        cells, recipe = schema.grid.cells, recipe.sized(schema.grid.cells * copies)
         training, validation = (
             Windows(series, p, schema, history, hardware.device) for p in (splits.train, splits.val)
         )
         steps = limit.steps or (limit.epochs or 0) * math.ceil(len(training.starts) / recipe.batch)
-        effort = steps * recipe.batch * cells if steps else (limit.seconds or 0) * hardware.pace
+        effort = steps * recipe.batch * copies * cells if steps else (limit.seconds or 0) * hardware.pace
         inside = np.ones(schema.grid.shape) if focus is None else focus
         scored, trained = (
             torch.from_numpy((schema.grid.weights * shares).astype(np.float32)).to(hardware.device)
@@ -60,7 +61,7 @@ class Plan:
         )
         leads = recipe.direct_leads(schema.step) if direct else []
         validator = Validator(validation, rollout, scored, leads, recipe.rollout, effort)
-        workload = Workload(cells, len(training.starts) * len(schema.variables) * cells, effort)
+        workload = Workload(cells, len(training.starts) * len(schema.variables) * cells, effort, hardware.device.type != "cpu")
         return cls(
             rollout, training, validator, recipe, leads, trained, workload, limit.seconds or math.inf, steps or math.inf
         )

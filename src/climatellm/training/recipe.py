@@ -23,6 +23,8 @@ class Recipe(Settings):
     weight_decay: float = Field(0.05, ge=0)
     batch: int = Field(0, ge=0, le=4096)
     """Zero chooses it by the size of the grid."""
+    schedule: Literal["linear", "cosine"] = "linear"
+    """How the rate falls."""
     warm_up: float = Field(0.03, ge=0, le=1)
     """The share of the budget in which the rate rises."""
     cool_down: float = Field(0.7, gt=0, le=1)
@@ -55,7 +57,8 @@ class Recipe(Settings):
 
     def rate_factor(self, spent: float) -> float:
         rising = (spent + 0.01 * self.warm_up) / self.warm_up if self.warm_up else 1
-        return max(0.0, min(rising, 1, (1 - spent) / self.cool_down))
+        left = max(0.0, min(1, (1 - spent) / self.cool_down))
+        return min(rising, left if self.schedule == "linear" else math.sin(math.pi / 2 * left) ** 2)
 
     def horizon(self, spent: float) -> int:
         """How many steps the loss covers."""

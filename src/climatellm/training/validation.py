@@ -1,5 +1,6 @@
 """Choosing weights and fitting their damping, on the validation period."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 
@@ -13,16 +14,20 @@ from climatellm.core.periods import Times, format_duration
 from climatellm.forecasting.damping import KNOTS, Bands, Damping
 from climatellm.forecasting.rollout import BATCH_CELLS, Rollout
 from climatellm.networks.contract import Network
-from climatellm.training.losses import squared_error
+from climatellm.training.losses import area_sums, error_of
 from climatellm.training.windows import Batch, Windows
 
 _FEWEST_CHECKED_LEADS = 4
 _DAMPED_LEADS = 24
 _SHARE_PER_CHECK = 0.005
+MEMBERS = 2
+"""Of an ensemble, in training and validation. The fair CRPS needs no more."""
+_STRENGTHS = (1.0, 1.5)
+"""Of an ensemble's noise, at which spread and error are measured."""
 
 
 def overall(errors: Floats) -> float:
-    """One figure for RMSE by lead and variable: their geometric mean. NaN marks one that has no truth."""
+    """One figure for errors by lead and variable: their geometric mean. NaN marks one that has no truth."""
     return float(np.exp(np.nanmean(np.log(np.hypot(errors, 1e-3)))))
 
 
@@ -33,6 +38,8 @@ class Validator:
         self, windows: Windows, rollout: Rollout, area: Tensor, direct_leads: list[int], horizon: int, effort: float
     ) -> None:
         self.windows, self.rollout, self.area = windows, rollout, area
+        self.members = MEMBERS if rollout.schema.ensemble else 1
+        effort /= self.members
         checked = direct_leads or list(range(1, max(horizon, _FEWEST_CHECKED_LEADS) + 1))
         count = int(np.clip(_SHARE_PER_CHECK * effort / rollout.schema.grid.cells / _FEWEST_CHECKED_LEADS, 4, 256))
         self.checked, self.damped = windows.spread(count), windows.spread(int(np.clip(2 * count, 16, 384)))
@@ -52,16 +59,21 @@ class Validator:
         return kept
 
     def _batches(self, starts: Times, leads: list[int]) -> Iterator[Batch]:
-        size = max(1, BATCH_CELLS // self.rollout.schema.grid.cells)
+        size = max(1, BATCH_CELLS // self.rollout.schema.grid.cells // self.members)
         return (self.windows.batch(starts[first : first + size], leads) for first in range(0, len(starts), size))
+
+    def _forecast(self, network: Network, batch: Batch, leads: list[int], strength: float = 1) -> Tensor:
+        """(members, B, leads, O, H, W)"""
+        steps = batch.through(self.rollout, network, leads, self.members, 0, strength)
+        return torch.stack([step.fields for step in steps], 1).unflatten(0, (self.members, -1))
 
     def _errors(self, forecast: Callable[[Batch], Tensor]) -> Floats:
         batches = self._batches(self.checked, self.checked_leads)
-        sums = [torch.stack(squared_error(forecast(batch), batch.truth, self.area)) for batch in batches]
+        sums = [torch.stack(area_sums(error_of(forecast(b), b.truth), b.truth, self.area)) for b in batches]
         error, weight = torch.stack(sums).sum(0)
         if not weight.any():
             raise UserError("No cell has values to validate on. Choose a region and a period where the data has some.")
-        return (error.nan_to_num(torch.inf, torch.inf) / weight).sqrt().cpu().numpy()
+        return (error.nan_to_num(torch.inf, torch.inf) / weight).pow(1 if self.rollout.schema.ensemble else 0.5).cpu().numpy()
 
     @property
     def calibration_cost(self) -> float:
@@ -75,28 +87,47 @@ class Validator:
         def unchanged(batch: Batch) -> Tensor:
             fields = statistics.restore(self.windows.series.at(batch.starts)[:, schema.output_places], batch.starts)
             valid = batch.starts[:, None] + schema.step * np.array(self.checked_leads)
-            return torch.from_numpy(statistics.normalise(fields[:, None], valid)).to(batch.truth).nan_to_num()
+            still = torch.from_numpy(statistics.normalise(fields[:, None], valid)).to(batch.truth).nan_to_num()
+            return still.expand(self.members, *still.shape)
 
         return self._errors(unchanged)
 
     @torch.no_grad()
     def errors(self, network: Network) -> Floats:
-        """(`checked_leads`, O): RMSE in units of the typical anomaly."""
+        """(`checked_leads`, O): RMSE, or an ensemble's CRPS, in units of the typical anomaly."""
+        return self._errors(lambda batch: self._forecast(network, batch, self.checked_leads))
 
-        def forecast(batch: Batch) -> Tensor:
-            steps = self.rollout(network, batch.frames, batch.starts, self.checked_leads)
-            return torch.stack([step.fields for step in steps], 1)
-
-        return self._errors(forecast)
+    def _within(self, seconds: float, starts: Times) -> Iterator[Batch]:
+        """As many batches for calibration as fit in the time, but at least one."""
+        began = time.perf_counter()
+        for count, batch in enumerate(self._batches(starts, self.damped_leads), 1):
+            yield batch
+            if (time.perf_counter() - began) * (1 + 1 / count) > seconds:
+                return
 
     @torch.no_grad()
     def calibrate(self, network: Network, seconds: float) -> Damping:
-        """From as many starts as fit in the time, but at least one batch."""
-        bands, leads = Bands(self.rollout.schema.grid, self.windows.device), self.damped_leads
-        moments, began = np.zeros((len(leads), 2, len(self.rollout.schema.outputs), KNOTS)), time.perf_counter()
-        for count, batch in enumerate(self._batches(self.damped, leads), 1):
+        schema, leads = self.rollout.schema, self.damped_leads
+        if schema.ensemble:
+            return Damping.none(len(schema.outputs), self._noise_strength(network, seconds))
+        bands, moments = Bands(schema.grid, self.windows.device), np.zeros((len(leads), 2, len(schema.outputs), KNOTS))
+        for batch in self._within(seconds, self.damped):
             for lead, step in enumerate(self.rollout(network, batch.frames, batch.starts, leads)):
                 moments[lead] += bands.moments(step.fields, batch.truth[:, lead], self.area).cpu().numpy()
-            if (time.perf_counter() - began) * (1 + 1 / count) > seconds:
-                break
         return Damping.fit(np.repeat(moments, np.diff(leads, prepend=0), 0))
+
+    def _noise_strength(self, network: Network, seconds: float) -> float:
+        """That at which the members lie as far from each other as from the truth, over all leads and variables."""
+        sums = torch.zeros(len(_STRENGTHS), 2, len(self.damped_leads), len(self.rollout.schema.outputs))
+        for batch in self._within(seconds, self.damped[: max(8, len(self.damped) // len(_STRENGTHS))]):
+            for total, strength in zip(sums, _STRENGTHS, strict=True):
+                members = self._forecast(network, batch, self.damped_leads, strength)
+                distances = members[0] - members[1], *(members - batch.truth.nan_to_num())
+                apart, *off = (area_sums(each.square(), batch.truth, self.area)[0].cpu() for each in distances)
+                total += torch.stack([apart, sum(off) / len(off)])
+        # Spread² is half of `apart`, and the squared error of a large ensemble's mean is `off` less that.
+        weak, strong = (sums[:, 0] / (2 * sums[:, 1] - sums[:, 0])).log().flatten(1).nanmean(1).tolist()
+        if not weak < strong < math.inf:
+            return 1.0
+        exponent = np.clip(weak / (weak - strong), -1, 1.5)
+        return float(_STRENGTHS[0] * (_STRENGTHS[1] / _STRENGTHS[0]) ** exponent)

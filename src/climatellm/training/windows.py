@@ -1,6 +1,6 @@
 """Runs of consecutive frames to learn from and to validate on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,10 @@ from torch import Tensor
 
 from climatellm.core.periods import Period, Times, locate, with_history
 from climatellm.data.series import Series
+from climatellm.forecasting.noise import keys_for
+from climatellm.forecasting.rollout import Members, Rollout
 from climatellm.forecasting.schema import Schema
+from climatellm.networks.contract import Network, Prediction
 
 
 def starts_in(times: Times, period: Period, step: np.timedelta64, history: int) -> Times:
@@ -26,6 +29,15 @@ class Batch:
     """(B, T, V, H, W)"""
     truth: Tensor
     """(B, leads, O, H, W). It is NaN where masked, at the start or then, and past a gap or the period's end."""
+
+    def through(
+        self, rollout: Rollout, network: Network, leads: Sequence[int], members: int, seed: int, strength: float = 1
+    ) -> Iterator[Prediction]:
+        """Its forecasts. An ensemble gives them for one member after another, along the first axis."""
+        if not rollout.schema.ensemble:
+            return rollout(network, self.frames, self.starts, leads)
+        noise = Members(keys_for(seed, range(members), self.starts), strength)
+        return rollout(network, self.frames.repeat(members, 1, 1, 1, 1), np.tile(self.starts, members), leads, noise)
 
 
 class Windows:
@@ -45,14 +57,15 @@ class Windows:
         """How many steps of truth follow each start, up to `most`."""
         return (self._places(starts, most)[:, self.history :] >= 0).sum(1)
 
-    def batch(self, starts: Times, leads: Sequence[int]) -> Batch:
+    def batch(self, starts: Times, leads: Sequence[int], augment: Callable[[Tensor], Tensor] | None = None) -> Batch:
         history, inputs = self.history, len(self.schema.inputs)
         places = self._places(starts, leads[-1])[:, [*range(history), *(history - 1 + lead for lead in leads)]]
         values = self.series.values[places.clip(min=0)]
         values[places < 0] = np.nan
         if (masked := np.isnan(values[:, history - 1 : history, :inputs])).any():
             np.copyto(values[:, history:, :inputs], np.nan, where=masked)
-        frames, truth = torch.from_numpy(values).to(self.device).tensor_split([history], 1)
+        window = torch.from_numpy(values).to(self.device)
+        frames, truth = (augment(window) if augment else window).tensor_split([history], 1)
         if self.schema.outputs != self.schema.variables:
             truth = truth[:, :, self.schema.output_places]
         return Batch(starts, frames[:, :, :inputs], truth)

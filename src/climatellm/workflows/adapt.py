@@ -81,23 +81,29 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
         )
 
     inventory = Inventory(sources, settings.model_copy(update={"region": None}))
-    archive, own_grid = _open(base, inventory, settings)
-    schema = replace(base.schema, grid=archive.grid)
+    archive, schema, own_grid = _open(base, inventory, settings)
+    own_statistics = own_grid or schema.variables != base.schema.variables
     focus = _focus(region, schema.grid)
     train, val = _periods(base, archive, settings)
     series, splits = read_splits(archive, train, val, schema.step, base.network.history, inventory.memory)
     if shared := next((period for period in base.record.trained_periods if period.overlaps(splits.val)), None):
         log.warning(f"The base trained on {shared}, so validating on {splits.val} flatters it. Choose another --val.")
-    statistics = Statistics.fit(series, splits.train.holds(series.times), schema.step) if own_grid else base.statistics
+    statistics = base.statistics
+    if own_statistics:
+        statistics = Statistics.fit(series, splits.train.holds(series.times), schema.step)
+    if own_statistics and not own_grid:
+        known = base.schema.variables
+        places = [known.index(name) if name in known else len(known) + i for i, name in enumerate(schema.variables)]
+        statistics = base.statistics.joined(statistics).select(places) if set(known) & set(schema.variables) else statistics
     static = _maps(base, archive) if own_grid else base.static
     fitting.normalise(series, splits, statistics)
     rollout = Rollout(schema, statistics, static, hardware)
     plan = Plan.make(series, splits, rollout, base.network.history, base.network.direct, recipe, settings.limit, focus)
 
     with fitting.seeded(settings.seed):
-        plain = _rebuilt(base, schema, None, hardware)
-        network = _rebuilt(base, schema, region, hardware)
-        adapters.attach(network, settings.method, settings.rank or 0, settings.layers, settings.also)
+        plain, grown = _rebuilt(base, schema, None, hardware)
+        network = _rebuilt(base, schema, region, hardware)[0]
+        adapters.attach(network, settings.method, settings.rank or 0, settings.layers, [*settings.also, *grown])
         fitting.announce(_what_trains(network, plain, settings), plan, splits)
         budget = plan.budget()
         before = plan.validator.errors(plain)
@@ -107,14 +113,14 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
     fitting.conclude(outcome)
 
     if helps := outcome.best.step > 0 and overall(after) < overall(before):
-        network = _rebuilt(base, schema, region, hardware)
+        network = _rebuilt(base, schema, region, hardware)[0]
         adapters.apply(network, changes)
         log.info(_side_by_side(before, after, plan))
     else:
         network, changes = plain, {}
-        damping = damping if own_grid else base.damping
+        damping = damping if own_statistics else base.damping
         log.warning("Adapting did not help on validation, so the adapter keeps the base's weights as they are.")
-    settings = settings.model_copy(update={"preset": base.record.config["preset"]})
+    settings = settings.model_copy(update={"preset": base.record.config["preset"], "ensemble": schema.ensemble})
     record = Record(
         config=fitting.settled(settings, sources, network, plan, splits),
         seen=(str(splits.train), str(splits.val), *base.record.seen),
@@ -127,14 +133,26 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
     return storage.write(adapted, output) if output else adapted
 
 
-def _open(base: Forecaster, inventory: Inventory, settings: AdaptSettings) -> tuple[Archive, bool]:
-    """The data on the base's grid where it covers that, and else on its own; and whether it is its own."""
+def _variables(base: Forecaster, inventory: Inventory, settings: AdaptSettings) -> Schema:
+    """The base's, with any new targets; for a model of any variable, those asked for or those that the data has."""
     schema = base.schema
-    asked = inventory.names(settings.variables + settings.targets) if settings.variables + settings.targets else ()
-    if others := [name for name in asked if name not in schema.variables]:
+    asked, targets = (inventory.names(names) if names else () for names in (settings.variables, settings.targets))
+    if base.network.any_variable:
+        if targets:
+            raise UserError("The base forecasts each variable from itself. Give --variables, and not --targets.")
+        names = asked or inventory.names(schema.inputs if set(schema.inputs) <= set(inventory.varying) else ())
+        return replace(schema, inputs=names, outputs=names)
+    if others := [name for name in asked if name not in schema.variables + targets]:
         raise UserError(
-            f"The base has no {listing(others)}. It forecasts {listing(schema.outputs)}: leave out --variables."
+            f"The base has no {listing(others)}. It forecasts {listing(schema.outputs)}: leave out --variables, "
+            "add outputs with --targets, or start from a model of --preset transfer."
         )
+    return replace(schema, outputs=tuple(dict.fromkeys(schema.outputs + targets)))
+
+
+def _open(base: Forecaster, inventory: Inventory, settings: AdaptSettings) -> tuple[Archive, Schema, bool]:
+    """The data on the base's grid where it covers that, and else on its own; and whether it is its own."""
+    schema = _variables(base, inventory, settings)
     if settings.step and inventory.training_step(schema.variables) != schema.step:
         raise UserError(
             f"The base's step is {format_duration(schema.step)}, and an adapter keeps it. Leave out --step."
@@ -146,13 +164,15 @@ def _open(base: Forecaster, inventory: Inventory, settings: AdaptSettings) -> tu
         archive = inventory.open(names, step=schema.step)
     else:
         archive = inventory.open(names, schema.grid, schema.step, base.phase, maps=False)
-    archive.require_like({name: schema.attributes[name] for name in schema.variables}, "the base")
+    known = {name: schema.attributes[name] for name in names if name in schema.attributes}
+    archive.require_like(known, "the base")
+    attributes = {name: known.get(name) or archive.attributes(name) for name in names}
     fitting.require_within_limit(archive.grid)
     if min(archive.grid.shape) < _SHORTEST_SIDE:
         raise UserError(
             f"The data's grid ({archive.grid}) is too small for the network. Give {_SHORTEST_SIDE} cells each way."
         )
-    return archive, own_grid
+    return archive, replace(schema, grid=archive.grid, attributes=attributes), own_grid
 
 
 def _focus(region: Region | None, grid: Grid) -> NDArray[np.bool_] | None:
@@ -185,19 +205,14 @@ def _maps(base: Forecaster, archive: Archive) -> Floats:
     return maps
 
 
-def _rebuilt(base: Forecaster, schema: Schema, region: Region | None, hardware: Hardware) -> Network:
-    """A copy of the base's network for this grid and region. The base's own is never touched."""
+def _rebuilt(base: Forecaster, schema: Schema, region: Region | None, hardware: Hardware) -> tuple[Network, list[str]]:
+    """A copy of the base's network for this job, and its layers that have grown. The base's own is never touched."""
     if not any(True for _ in base.network.parameters()):
         raise UserError(f"A model of the preset {base.record.config['preset']} has no weights to adapt. Train it anew.")
     shape = base.network.settings.focused(region.name) if region else base.network.settings
     network = find_preset(base.record.config["preset"]).network(schema.signature, shape)
-    try:
-        network.load_state_dict(base.network.state_dict())
-    except RuntimeError:
-        raise UserError(
-            f"The base's weights are tied to its grid ({base.schema.grid}). Give data that covers it."
-        ) from None
-    return network.to(hardware.device).eval()
+    grown = adapters.inherit(network, base.network)
+    return network.to(hardware.device).eval(), grown
 
 
 def _what_trains(network: Network, plain: Network, settings: AdaptSettings) -> str:
@@ -221,4 +236,4 @@ def _side_by_side(before: Floats, after: Floats, plan: Plan) -> str:
         for place, name in enumerate(schema.outputs)
         for lead in shown
     }
-    return f"Validation RMSE, undamped:\n{pd.DataFrame.from_dict(rows, 'index').to_string()}"
+    return f"Validation {'CRPS' if schema.ensemble else 'RMSE, undamped'}:\n{pd.DataFrame.from_dict(rows, 'index').to_string()}"

@@ -34,6 +34,9 @@ class TrainSettings(Selection):
     steps: int | None = Field(None, ge=1, strict=True)
     epochs: int | None = Field(None, ge=1, strict=True)
     preset: str = "default"
+    ensemble: bool = False
+    base: Text = None
+    """Where GPT-2 is, or the base of a model to adapt that is itself an adapter."""
     seed: int = Field(0, ge=0, lt=2**63)
     device: str = "auto"
     precision: Precision = "auto"
@@ -61,7 +64,7 @@ class TrainSettings(Selection):
 
 
 class AdaptSettings(TrainSettings):
-    """`preset` and `network` are the base's, whatever they say here, so that one file can serve both commands."""
+    """`preset`, `ensemble` and `network` are the base's, whatever they say here, so that one file can serve both commands."""
 
     method: Method = "lora"
     rank: int | None = Field(None, ge=1, le=1024)
@@ -69,8 +72,6 @@ class AdaptSettings(TrainSettings):
     also: Names = ()
     """Layers that train whole, beside the low-rank terms."""
     merge: bool = False
-    base: Text = None
-    """Where the base is, if the model to adapt is itself an adapter whose base has moved."""
 
 
 Kind = TypeVar("Kind", bound=TrainSettings)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from climatellm.core.errors import UserError
 from climatellm.core.output import Output, PathLike
 from climatellm.data.archive import Archive
 from climatellm.data.inventory import Inventory
@@ -31,7 +32,7 @@ def train(
     """Train a model, and save it to `out` if that is given.
 
     `options` are those of the command and of a config file: `variables`, `targets`, `grid`, `region`, `step`, `rename`,
-    `select`, `memory`, `train`, `val`, one of `minutes`, `steps` and `epochs`, `preset`, `seed`, `device`, `precision`,
+    `select`, `memory`, `train`, `val`, one of `minutes`, `steps` and `epochs`, `preset`, `ensemble`, `base`, `seed`, `device`, `precision`,
     `overwrite`, and the tables `network` and `recipe` as dictionaries.
     """
     return run(data, combine(config, options | {"out": None if out is None else os.fspath(out)}, TrainSettings))
@@ -40,6 +41,11 @@ def train(
 def run(data: Data | None, settings: TrainSettings) -> Forecaster:
     sources, preset = fitting.sources_of(data, settings), find_preset(settings.preset)
     shape, recipe = preset.configure(settings.network), Recipe.parse({**preset.recipe, **settings.recipe}, "recipe")
+    shape = shape.resting_on(settings.base) if settings.base else shape
+    if settings.ensemble and not preset.network.takes_noise:
+        raise UserError(f"The preset {settings.preset} takes no noise, so it cannot be an ensemble. Use the default.")
+    if settings.targets and preset.network.any_variable:
+        raise UserError(f"The preset {settings.preset} forecasts each variable from itself. Leave out --targets.")
     hardware, periods = Hardware.choose(settings.device, settings.precision), settings.periods
     output = None if settings.out is None else Output.claim(settings.out, settings.overwrite, FILES, files_in(sources))
 
@@ -76,4 +82,4 @@ def _open(inventory: Inventory, settings: TrainSettings, direct: bool) -> tuple[
     fitting.require_within_limit(archive.grid)
     attributes = {name: archive.attributes(name) for name in names}
     outputs = targets if direct and targets else names
-    return archive, Schema(inputs, outputs, tuple(archive.maps), attributes, archive.grid, step)
+    return archive, Schema(inputs, outputs, tuple(archive.maps), attributes, archive.grid, step, settings.ensemble)

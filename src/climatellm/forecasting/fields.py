@@ -1,0 +1,130 @@
+"""From a model and its first frames to weather: members, damping, units, masks and physical bounds."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from climatellm.core.errors import UserError
+from climatellm.core.grid import Floats
+from climatellm.core.periods import Durations, Times, format_duration, format_time
+from climatellm.core.resources import require_memory
+from climatellm.core.variables import Variable
+from climatellm.data.series import Series
+from climatellm.forecasting.boundary import Boundary, rim
+from climatellm.forecasting.damping import Bands
+from climatellm.forecasting.noise import keys_for
+from climatellm.forecasting.rollout import BATCH_CELLS, Drive, Members, Rollout
+
+if TYPE_CHECKING:
+    from climatellm.forecasting.forecaster import Forecaster
+
+DEFAULT_MEMBERS, MOST_MEMBERS = 8, 1000
+_CHUNK_BYTES = 32_000_000
+_WILDEST = 50
+"""Typical anomalies. No weather goes so far, but for amounts such as rain."""
+
+
+def members_of(model: "Forecaster", asked: int | None) -> int:
+    """Zero for a model that is no ensemble."""
+    if asked is None:
+        return DEFAULT_MEMBERS if model.schema.ensemble else 0
+    if not model.schema.ensemble:
+        raise UserError("--members needs an ensemble, and this model gives one forecast. Train one with --ensemble.")
+    if not 1 <= asked <= MOST_MEMBERS:
+        raise UserError(f"--members {asked} is out of range. Ask for 1 to {MOST_MEMBERS}.")
+    return asked
+
+
+@dataclass(frozen=True)
+class Run:
+    """One way to run a model. Shapes: M members (one for a single forecast), S starts, L leads."""
+
+    model: "Forecaster"
+    leads: Durations
+    undamped: bool = False
+    members: int = 0
+    seed: int = 0
+    boundary: Boundary | None = None
+
+    @property
+    def damps(self) -> bool:
+        """The factors were fitted without a driver, whose information they would damp away."""
+        return not (self.undamped or self.members or self.boundary) and bool(self.model.damped.any())
+
+    @property
+    def lead_bytes(self) -> int:
+        return 4 * max(self.members, 1) * len(self.model.schema.outputs) * self.model.schema.grid.cells
+
+    def chunk(self) -> int:
+        """How many starts to forecast at once."""
+        held = self.lead_bytes * (6 + 2 * self.model.network.history + 4 * len(self.leads) * bool(self.boundary))
+        require_memory(held, "One forecast", "Ask for fewer --members, or a shorter --lead.")
+        rows = BATCH_CELLS // self.model.schema.grid.cells // max(self.members, 1)
+        return max(1, min(rows, _CHUNK_BYTES // (self.lead_bytes * len(self.leads))))
+
+    def _anomalies(self, rollout: Rollout, frames: Floats, times: Times) -> Iterator[Tensor]:
+        """(M x S, O, H, W) at each lead. Members that make too large a batch run side by side in several."""
+        model, device = self.model, self.model.hardware.device
+        steps, outer = (self.leads // model.schema.step).tolist(), None
+        if self.boundary:
+            outer = rollout.input_statistics.normalise(self.boundary.read(times, self.leads), times[:, None] + self.leads)
+
+        def run(numbers: range) -> Iterator[Tensor]:
+            def each(values: Floats) -> Tensor:
+                return torch.from_numpy(np.concatenate([values] * len(numbers))).to(device)
+
+            members = Members(keys_for(self.seed, numbers, times), model.damping.noise) if self.members else None
+            drive = None if outer is None else Drive(each(outer), torch.from_numpy(rim(model.schema.grid)).to(device))
+            predictions = rollout(model.network, each(frames), np.tile(times, len(numbers)), steps, members, drive)
+            return (prediction.fields for prediction in predictions)
+
+        numbers, most = range(max(self.members, 1)), max(1, BATCH_CELLS // model.schema.grid.cells // len(times))
+        runs = [run(numbers[first : first + most]) for first in numbers[::most]]
+        bands, damped = Bands(model.schema.grid, device), torch.from_numpy(model.damped).to(device)[:, None, None]
+        for step, *parts in zip(steps, *runs, strict=True):
+            fields = torch.cat(parts)
+            yield torch.where(damped, bands.scale(fields, model.damping.at(step)), fields) if self.damps else fields
+
+    @torch.no_grad()
+    def blocks(self, series: Series, times: Times) -> Iterator[tuple[Durations, Floats]]:
+        """Some leads at a time, with their (M, S, L, O, H, W) in physical units. The series holds the first frames."""
+        schema, rollout, past = self.model.schema, self.model.rollout, times[:, None] + self.model.history
+        frames = rollout.input_statistics.normalise(series.at(past), past)
+        anomalies, size = self._anomalies(rollout, frames, times), max(1, _CHUNK_BYTES // self.lead_bytes // len(times))
+        for first in range(0, len(self.leads), size):
+            leads = self.leads[first : first + size]
+            block = torch.stack(list(islice(anomalies, len(leads))), 1).unflatten(0, (-1, len(times))).cpu().numpy()
+            block = np.nan_to_num(block, copy=False, nan=np.inf, posinf=np.inf, neginf=-np.inf)
+            fields = rollout.output_statistics.restore(block, times[:, None] + leads)
+            for place, name in enumerate(schema.outputs):
+                start = frames[:, -1:, schema.inputs.index(name)] if name in schema.inputs else np.zeros(1)
+                if (masked := np.isnan(start)).any():
+                    np.copyto(fields[:, :, :, place], np.nan, where=masked)
+                wildest = max(_WILDEST, 3 * np.nanmax(abs(start)))
+                if (wild := _bound(name, fields[:, :, :, place], block[:, :, :, place], wildest)).any():
+                    row, lead = np.argwhere(wild)[0]
+                    raise UserError(
+                        f"The forecast of {name} from {format_time(times[row])} left all physical bounds at "
+                        f"{format_duration(leads[lead])}. Ask for a shorter --lead, or train the model for longer."
+                    )
+            yield leads, fields
+
+
+def _bound(name: str, values: Floats, anomalies: Floats, wildest: float) -> np.ndarray:
+    """Clips (M, S, L, H, W) to what is possible, and gives the (S, L) that are no weather at all."""
+
+    def within(x: Floats, low: float, high: float) -> np.ndarray:
+        return ~((np.fmin.reduce(x, (0, 3, 4)) < low) | (np.fmax.reduce(x, (0, 3, 4)) > high))
+
+    if not (variable := Variable.named(name)):
+        return ~within(anomalies, -20 * wildest, 20 * wildest)
+    quantity = variable.quantity
+    if np.isfinite(quantity.bounds).any():
+        values.clip(*quantity.bounds, out=values)
+        wildest *= 20
+    return ~(within(anomalies, -wildest, wildest) & within(values, quantity.low, quantity.high))
