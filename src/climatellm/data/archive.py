@@ -1,7 +1,7 @@
 """DATA as one checked record: any variables at any times, on one grid and in our units."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from climatellm.core.errors import UserError
 from climatellm.core.grid import Floats, Grid
-from climatellm.core.periods import Times
+from climatellm.core.periods import Period, Times
 from climatellm.core.units import spelling
-from climatellm.data import weatherbench
+from climatellm.data import live, weatherbench
 from climatellm.data.accumulation import Accumulation
 from climatellm.data.meaning import PERIOD_ATTRIBUTE, Meaning
+from climatellm.data.supply import Supply
 from climatellm.data.track import Reader, Track
 
 BLOCK_BYTES = 16_000_000
@@ -59,6 +60,23 @@ class Archive:
         said = (meaning.field.source for track in self.tracks.values() for meaning in track.meanings)
         return "; ".join(filter(None, dict.fromkeys(said)))[:400]
 
+    @property
+    def supplies(self) -> list[Supply]:
+        """The live feeds that it draws on."""
+        return live.supplies(meaning for track in self.tracks.values() for meaning in track.meanings)
+
+    def reaching(self, period: Period) -> "Archive":
+        """The same, with what its feeds have in that period, at its own times of day."""
+        tracks, listed = dict(self.tracks), dict(self.listed)
+        for name, track in self.tracks.items():
+            if live.supplies(track.meanings):
+                tracks[name] = Track([live.reaching(meaning, period) for meaning in track.meanings])
+                times = tracks[name].times
+                listed[name] = (
+                    times if self.step is None else times[~((times - self.times[0]) % self.step).astype(bool)]
+                )
+        return replace(self, tracks=tracks, listed=listed)
+
     def attributes(self, name: str) -> dict[str, str]:
         attributes = (self.maps.get(name) or self.tracks[name].meanings[0]).attributes
         return attributes | self.accumulations[name].attributes if name in self.accumulations else attributes
@@ -80,7 +98,9 @@ class Archive:
     def fetch(self, times: Times, variables: Sequence[str] | None = None) -> None:
         """Download what a named source needs for these times, having said how much. Reading would do it piecemeal."""
         requests = (request for name in variables or self.variables for request in self.tracks[name].requests(times))
-        weatherbench.prefetch((meaning.field, frames) for meaning, frames, _ in requests)
+        needs = [(meaning.field, frames) for meaning, frames, _ in requests]
+        weatherbench.prefetch(needs)
+        live.prefetch(needs)
 
     def read(self, times: Times, variables: Sequence[str] | None = None) -> Floats:
         """Shaped as `times` and then (V, H, W); NaN where the files have nothing."""

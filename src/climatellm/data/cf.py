@@ -22,7 +22,7 @@ from climatellm.data.field import KIND_ATTRIBUTE, Cube, Field, Overrides, Points
 Close = Callable[[], None] | None
 
 _NOT_WEATHER = ("lat2d", "lon2d", "areacella", "cell_area")
-_NETCDF_LOCK = threading.Lock()
+NETCDF_LOCK = threading.Lock()
 """The NetCDF library serves one thread at a time, and no thread may close a file that another is reading."""
 
 
@@ -73,7 +73,7 @@ class ArrayCube(Cube):
         part = self.variable.isel({**self.fixed, **wanted})
         with reading(self.origin):
             if self.close:
-                with _NETCDF_LOCK:
+                with NETCDF_LOCK:
                     part = part.compute()
                     self.close()
             values = part.transpose(*wanted).values

@@ -25,7 +25,7 @@ _DESCRIBED = {"units": "units", "long_name": "name", "GRIB_stepType": "stepType"
 _BITMAP, _DATA, _AS_BEFORE = 6, 7, 254
 
 
-def _eccodes() -> ModuleType:
+def library() -> ModuleType:
     try:
         import eccodes
     except (ImportError, RuntimeError) as error:
@@ -38,11 +38,11 @@ def _releasing(handle: Any) -> Iterator[Any]:
     try:
         yield handle
     finally:
-        _eccodes().codes_release(handle)
+        library().codes_release(handle)
 
 
 def _get(handle: Any, key: str, kind: type = str) -> Any:
-    codes = _eccodes()
+    codes = library()
     return codes.codes_get(handle, key, kind) if codes.codes_is_defined(handle, key) else kind()
 
 
@@ -108,7 +108,7 @@ class GribCube(Cube):
     layout: _Layout
 
     def read(self, frames: slice, layers: list[int], rows: slice, columns: slice) -> Floats:
-        codes, maps = _eccodes(), []
+        codes, maps = library(), []
         with reading(self.origin), self.path.open("rb") as file:
             for message in self.messages[frames]:
                 file.seek(message.offset)
@@ -123,7 +123,7 @@ class GribCube(Cube):
 
 def _handles(path: Path) -> Iterator[tuple[Any, tuple[int, int, int]]]:
     """Every field, with its message's offset and length, and its place in that."""
-    codes = _eccodes()
+    codes = library()
     with path.open("rb") as file:
         while (first := codes.codes_grib_new_from_file(file)) is not None:
             with _releasing(first):
@@ -145,7 +145,7 @@ def _layout(handle: Any) -> _Layout:
             else f"it is of type {kind}, so {axes.PROJECTED}"
         )
         return _Layout(Points(np.zeros(0), np.zeros(0)), fault=fault)
-    latitude, longitude = (_eccodes().codes_get_array(handle, key) for key in ("latitudes", "longitudes"))
+    latitude, longitude = (library().codes_get_array(handle, key) for key in ("latitudes", "longitudes"))
     if kind == "reduced_gg":
         return _Layout(Points(latitude, longitude, reduced=True))
     y, x = (
@@ -166,7 +166,7 @@ def _kind(handle: Any) -> _Kind:
 def _message(handle: Any, place: tuple[int, int, int]) -> _Message:
     date, time = f"{_get(handle, 'validityDate', int):08}", f"{_get(handle, 'validityTime', int):04}"
     valid = np.datetime64(f"{date[:4]}-{date[4:6]}-{date[6:]}T{time[:2]}:{time[2:]}", "s")
-    _eccodes().codes_set(handle, "stepUnits", "m")
+    library().codes_set(handle, "stepUnits", "m")
     first, last = _get(handle, "startStep", int), _get(handle, "endStep", int)
     return _Message(
         *place, valid, valid - (last - first) * 60 * SECOND, str(_get(handle, "number", int)), f"{last / 60:g}h"

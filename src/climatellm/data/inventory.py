@@ -15,7 +15,7 @@ from climatellm.core.progress import log
 from climatellm.core.region import Region
 from climatellm.core.resources import memory_limit, require_memory
 from climatellm.core.variables import Variable, catalogue_order, find_quantity, short_name
-from climatellm.data import sources, weatherbench
+from climatellm.data import live, sources, weatherbench
 from climatellm.data.accumulation import Accumulation
 from climatellm.data.archive import Archive
 from climatellm.data.field import Field, Overrides
@@ -72,7 +72,7 @@ class Inventory:
         """`elsewhere` are names in the job's other inputs, for which `--rename` and `--select` may be meant."""
         self.selection = Selection(**{key: value for key, value in selection if key in Selection.model_fields})
         self.memory = memory_limit(selection.memory)
-        self.remote = any(map(weatherbench.is_named, sources.as_sources(data)))
+        self.remote = any(map(sources.is_named, sources.as_sources(data)))
         overrides = Overrides(selection.rename, selection.select, set(elsewhere))
         named = by_name(sources.scan(data, overrides))
         for option, keys in (("--rename", selection.rename), ("--select", selection.select)):
@@ -111,6 +111,7 @@ class Inventory:
             held = f"only static maps ({listing(self.maps)})" if self.maps else "no gridded fields"
             raise UserError(f"The data holds {held}. Add files with weather on time, latitude and longitude.")
         asked = asked or (weatherbench.DEFAULT_VARIABLES if self.remote else tuple(self.varying))
+        live.require_held(asked, self.varying | self.maps)
         names = tuple(dict.fromkeys(map(self.resolve, asked)))
         for name in names:
             first, *others = self.varying[name]
@@ -208,7 +209,9 @@ class Inventory:
         `amounts` is the period of accumulated variables, if that is not the step.
         """
         names = self.names(variables or self.selection.variables)
-        tracks = {name: Track(self.varying[name]) for name in names}
+        tracks = {
+            name: Track([live.reaching(m, period) if period else m for m in self.varying[name]]) for name in names
+        }
         fields = self._layouts(names)
         grid = grid or self._grid(fields)
         remedy = "Choose fewer variables or a coarser --grid, or allow more with --memory."

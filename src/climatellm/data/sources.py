@@ -15,7 +15,7 @@ import xarray as xr
 from climatellm.core.errors import UserError
 from climatellm.core.output import PathLike
 from climatellm.core.resources import require_disk
-from climatellm.data import cf, grib, weatherbench
+from climatellm.data import cf, grib, live, weatherbench
 from climatellm.data.field import KIND_ATTRIBUTE, Field, Overrides
 
 Source = PathLike | xr.Dataset | xr.DataArray
@@ -28,6 +28,11 @@ NETCDF = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF")
 
 def as_sources(data: Data) -> list[Source]:
     return [data] if isinstance(data, str | os.PathLike | xr.Dataset | xr.DataArray) else list(data)
+
+
+def is_named(source: object) -> bool:
+    """Whether it is fetched by its name, and so is no path."""
+    return weatherbench.is_named(source) or live.is_named(source)
 
 
 def is_store(path: Path) -> bool:
@@ -70,7 +75,7 @@ def _expand(source: PathLike) -> list[Path]:
 def files_in(data: Data) -> list[Path]:
     """The files and stores that DATA names, each once."""
     named = (source for source in as_sources(data) if isinstance(source, str | os.PathLike))
-    paths = (path for source in named if not weatherbench.is_named(source) for path in _expand(source))
+    paths = (path for source in named if not is_named(source) for path in _expand(source))
     return list({path.resolve(): path for path in paths}.values())
 
 
@@ -116,6 +121,8 @@ def scan(data: Data, overrides: Overrides) -> list[Field]:
             fields += cf.scan(dataset, "the dataset", overrides)
         elif weatherbench.is_named(source):
             fields += weatherbench.scan(str(source), overrides)
+        elif live.is_named(source):
+            fields += live.scan(str(source), overrides)
     for path in files_in(data):
         fields += _scan_file(path, str(path), overrides)
     # People keep forecasts beside their data, where a glob or a folder takes them in. They are never the weather.

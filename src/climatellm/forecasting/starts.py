@@ -19,6 +19,7 @@ from climatellm.core.periods import (
 from climatellm.core.progress import log
 from climatellm.data.archive import Archive, has_data
 from climatellm.data.series import Series
+from climatellm.data.supply import CYCLE
 
 DEFAULT_LEAD = 144 * HOUR
 MOST_STEPS = 2000
@@ -49,24 +50,63 @@ def _needs(archive: Archive, history: Durations) -> str:
     )
 
 
-def _latest(archive: Archive, history: Durations) -> Times:
-    for start in with_history(archive.common_times, archive.common_times, history)[::-1]:
-        archive.fetch(start + history)
-        if has_data(archive.read(start + history)).all():
-            return np.array([start])
-    raise UserError(f"There is no time to start from. {_needs(archive, history)} Give more, or unbroken, data.")
+def _faults(archive: Archive) -> str:
+    return "".join(f"{supply.fault} " for supply in archive.supplies if supply.lost)
+
+
+def _whole(archive: Archive, starts: Times, history: Durations) -> Times:
+    """The starts whose history is listed, and has not failed to arrive."""
+    lost = np.array([cycle for supply in archive.supplies for cycle in supply.lost], "M8[s]")
+    return with_history(np.setdiff1d(archive.common_times, lost), starts, history)
+
+
+def _latest(archive: Archive, starts: Times, history: Durations) -> Times:
+    """The last of `starts` that has all its frames, if any has."""
+    for start in with_history(archive.common_times, starts, history)[::-1, None]:
+        if len(_whole(archive, start, history)):
+            archive.fetch(start + history)
+            if has_data(archive.read(start + history)).all():
+                return start
+    return starts[:0]
+
+
+def _latest_in_files(archive: Archive, history: Durations) -> Times:
+    if not len(start := _latest(archive, archive.common_times, history)):
+        raise UserError(f"There is no time to start from. {_needs(archive, history)} Give more, or unbroken, data.")
+    return start
+
+
+def _latest_in_feed(archive: Archive, history: Durations) -> Times:
+    """Only a recent cycle will do: an old cache must not pass for today's weather."""
+    supply, times = archive.supplies[0], archive.common_times
+    if not len(start := _latest(archive, times[supply.span.holds(times)], history)):
+        raise UserError(
+            f"{supply.feed.name} has no complete cycle to start from since {format_time(supply.span.start)}. "
+            f"{_needs(archive, history)} {_faults(archive)}{supply.remedy} --start takes an older cycle."
+        )
+    if start[0] + (archive.step or CYCLE) <= max(supply.due, times[-1]):
+        log.warning(
+            f"{supply.feed.name} is late or incomplete. "
+            f"The forecast starts from the last complete cycle, {format_time(start[0])}."
+        )
+    return start
 
 
 def gather(archive: Archive, history: Durations, start: object, every: DurationLike) -> tuple[Times, Series]:
     """The starts that can be used, of a period or by default the latest, and the frames that they need."""
     interval, period = parse_duration(every), None if start is None else Period.parse(start)
-    wanted = period.on_beat(archive.common_times, interval) if period else _latest(archive, history)
-    if len(usable := with_history(archive.common_times, wanted, history)):
+    for supply in archive.supplies:
+        span = period or supply.span
+        archive = archive.reaching(Period(span.start + history[0], span.stop))
+    latest = _latest_in_feed if archive.supplies else _latest_in_files
+    wanted = period.on_beat(archive.common_times, interval) if period else latest(archive, history)
+    archive.fetch(np.unique(_whole(archive, wanted, history)[:, None] + history))
+    if len(usable := _whole(archive, wanted, history)):
         series = Series.read(archive, np.unique(usable[:, None] + history))
         usable = with_history(series.times, usable, history)
     if not len(usable):
         raise UserError(
-            f"No forecast can start at --start {start}. {_needs(archive, history)} "
+            f"No forecast can start at --start {start}. {_needs(archive, history)} {_faults(archive)}"
             f"Choose a time that the data holds, such as {format_time(archive.times[-1])}."
         )
     asked = period.beats(interval if archive.step is None else max(interval, archive.step)) if period else 1
