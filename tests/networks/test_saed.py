@@ -11,10 +11,18 @@ from climatellm.networks.presets import find_preset
 from climatellm.networks.saed.block import DualState, PropagationKernel, SAEDBlock, ScaleEmbedding
 from climatellm.networks.saed.former import SAEDFormer
 from climatellm.networks.saed.losses import phase_loss, wrap
+from climatellm.networks.saed.settings import SAEDSettings
 from climatellm.networks.saed.spectrum import from_polar, modes_of, phase_of, polar
 
 GLOBE, ODD = Grid.regular(22.5), Grid(np.arange(13.0) + 40, np.arange(27.0) - 10)
 CPU = torch.device("cpu")
+ABLATIONS = [
+    {"fft": False},
+    {"dual_state": False},
+    {"scale_embedding": False},
+    {"arbiter": False},
+    {"attention": "both"},
+]
 VARIANTS = [
     ("default", {}),
     ("default", {"evolution": "banded", "spectral_blocks": 3, "patch": 4}),
@@ -22,6 +30,9 @@ VARIANTS = [
     ("paper", {}),
     ("paper", {"evolution": "banded", "frames": "causal", "attention_heads": 2}),
     ("paper", {"heads": "absolute", "window_norm": False}),
+    *((preset, ablation) for preset in ("default", "paper") for ablation in ABLATIONS),
+    ("node", {}),
+    ("climode", {}),
 ]
 
 
@@ -39,7 +50,9 @@ def awake(module):
 
 def build(preset, settings, outputs=("a", "b")):
     found = find_preset(preset)
-    sized = found.configure({"width": 8} | settings).sized(Workload(128, 10**5, 1e6))
+    sized = found.configure(({"widths": [8]} if "ode" in preset else {"width": 8}) | settings).sized(
+        Workload(128, 10**5, 1e6)
+    )
     return found.network(Signature(("a", "b"), outputs, 1, GLOBE), sized)
 
 
@@ -82,7 +95,7 @@ def test_attention_is_causal_across_frames():
 
 
 def test_the_block_is_equations_8_to_10():
-    modes, block = modes_of(GLOBE, GLOBE.shape, None, CPU), SAEDBlock(4, 1, "shared")
+    modes, block = modes_of(GLOBE, GLOBE.shape, None, CPU), SAEDBlock.new(4, 1, SAEDSettings())
     state, scale = DualState(*torch.randn(2, 1, 1, len(modes.index), 4)), ScaleEmbedding()(modes.band)
     energy, propagation = (own + carried for own, carried in zip(state, block.kernel(state), strict=True))
     gate = torch.sigmoid(block.arbiter.gate(torch.cat([energy, propagation, scale[None, None]], -1)))
@@ -92,7 +105,7 @@ def test_the_block_is_equations_8_to_10():
 
 
 def test_each_band_has_its_own_projector():
-    modes, block = modes_of(GLOBE, GLOBE.shape, None, CPU), SAEDBlock(4, 1, "banded")
+    modes, block = modes_of(GLOBE, GLOBE.shape, None, CPU), SAEDBlock.new(4, 1, SAEDSettings(evolution="banded"))
     state, scale = DualState(*torch.randn(2, 1, 1, len(modes.index), 4)), ScaleEmbedding()(modes.band)
     before = block(state, scale, modes).energy
     awake(block.projectors[0].experts[2])
@@ -102,7 +115,7 @@ def test_each_band_has_its_own_projector():
 def test_shifting_a_field_shifts_what_the_former_makes_of_it():
     modes, former, fields = (
         modes_of(GLOBE, GLOBE.shape, None, CPU),
-        awake(SAEDFormer(3, 8, 2)),
+        awake(SAEDFormer(3, 8, [SAEDBlock.new(8, 1, SAEDSettings())] * 2, SAEDSettings())),
         torch.randn(1, 8, 16, 3),
     )
     plain, shifted = (modes.synthesise(former(modes.analyse(x), modes)) for x in (fields, fields.roll(5, 2)))

@@ -97,6 +97,10 @@ def train(
     out: Annotated[str | None, option("The model folder to write.", "MODEL")] = None,
     config: o.Config = None,
     preset: o.Preset = None,
+    ensemble: Annotated[
+        bool, option("Learn an ensemble, whose members show the uncertainty.", name="--ensemble")
+    ] = False,
+    base: Annotated[str | None, option("For gpt2: a folder with its weights. Default: the hub's.", "FOLDER")] = None,
     variables: o.Variables = None,
     targets: o.Targets = None,
     grid: o.Grid = None,
@@ -136,6 +140,7 @@ def adapt(
     config: o.Config = None,
     base: o.Base = None,
     variables: o.Variables = None,
+    targets: o.Targets = None,
     grid: o.Grid = None,
     step: o.Step = None,
     rename: o.Rename = None,
@@ -251,6 +256,10 @@ def evaluate(
         str | None, option("A period of DATA, or a file. Default: the model's own.", "A/B|FILE")
     ] = None,
     metrics: Annotated[list[str] | None, option("Only these, as in rmse,acc, and no diagnostics.", "NAMES")] = None,
+    members: o.Members = None,
+    threshold: Annotated[
+        list[str] | None, option("Brier scores of passing this, as in t2m=30C. Repeatable.", "V=X")
+    ] = None,
     allow_seen: Annotated[
         bool, option("Score times that a model trained on, marked as such.", name="--allow-seen")
     ] = False,

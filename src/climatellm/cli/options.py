@@ -34,11 +34,17 @@ Seed = Annotated[int | None, option("Of all random choices. Default: 0.", "N")]
 
 Every = Annotated[str | None, option("Time between starts. Default: 12h.", "TIME")]
 Lead = Annotated[str | None, option("The longest lead. Default: 144h.", "TIME")]
+Members = Annotated[int | None, option("Of an ensemble. Default: 8.", "N")]
 Undamped = Annotated[bool, option("Give the raw fields, not damped toward climatology.", name="--undamped")]
-Base = Annotated[str | None, option("Where an adapter's base is, if it has moved.", "MODEL")]
+Base = Annotated[str | None, option("Where an adapter's base, or GPT-2's folder, is, if it has moved.", "MODEL")]
 
 Config = Annotated[str | None, option("A TOML file of settings, or a model whose own to take. Flags win.", "FILE")]
-Preset = Annotated[str | None, option("default, paper, vit, resnet, linear, or one that is installed.", "NAME")]
+Preset = Annotated[
+    str | None,
+    option(
+        "default, paper, gpt2, transfer, vit, afno, node, climode, resnet, linear, or one that is installed.", "NAME"
+    ),
+]
 Targets = Annotated[list[str] | None, option("Variables to forecast but not feed back.", "NAMES", "Selection")]
 Train = Annotated[str | None, option("The training period. Default: the first 80%.", "A/B", "Fitting")]
 Val = Annotated[str | None, option("The validation period. Default: the next 10%.", "A/B", "Fitting")]

@@ -72,7 +72,9 @@ class Run:
         model, device = self.model, self.model.hardware.device
         steps, outer = (self.leads // model.schema.step).tolist(), None
         if self.boundary:
-            outer = rollout.input_statistics.normalise(self.boundary.read(times, self.leads), times[:, None] + self.leads)
+            outer = rollout.input_statistics.normalise(
+                self.boundary.read(times, self.leads), times[:, None] + self.leads
+            )
 
         def run(numbers: range) -> Iterator[Tensor]:
             def each(values: Floats) -> Tensor:

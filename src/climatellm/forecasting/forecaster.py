@@ -13,28 +13,26 @@ from pydantic import Field
 
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
-from climatellm.core.periods import DAY, DurationLike, Durations, Times, format_time
+from climatellm.core.periods import DAY, DurationLike, Durations
 from climatellm.core.progress import log, progress
 from climatellm.core.resources import require_memory
-from climatellm.core.variables import Variable, short_name
+from climatellm.core.variables import short_name
 from climatellm.data.archive import Archive
 from climatellm.data.field import BOUNDARY_ATTRIBUTE
 from climatellm.data.inventory import Inventory
 from climatellm.data.selection import Names, Reading
-from climatellm.data.series import Series
 from climatellm.data.sources import Data
 from climatellm.forecasting import layout, starts
-from climatellm.forecasting.boundary import Boundary, rim
-from climatellm.forecasting.damping import Bands, Damping
+from climatellm.forecasting.boundary import Boundary
+from climatellm.forecasting.damping import Damping
 from climatellm.forecasting.fields import Run, members_of
 from climatellm.forecasting.hardware import Hardware
 from climatellm.forecasting.record import Record
-from climatellm.forecasting.rollout import BATCH_CELLS, Drive, Rollout
+from climatellm.forecasting.rollout import Rollout
 from climatellm.forecasting.schema import Schema
 from climatellm.forecasting.statistics import Statistics
 from climatellm.networks.adapters import Changes
 from climatellm.networks.contract import Network
-
 
 
 class Stored(NamedTuple):

@@ -78,7 +78,9 @@ class Rollout:
     def _noise(self, members: Members | None) -> Iterator[Tensor | None]:
         if members is None:
             return repeat(None)
-        return (members.strength * noise.to(self.hardware.device) for noise in noise_for(members.keys, self.schema.grid))
+        return (
+            members.strength * noise.to(self.hardware.device) for noise in noise_for(members.keys, self.schema.grid)
+        )
 
     def __call__(
         self,

@@ -58,7 +58,9 @@ class Statistics:
     def joined(self, other: "Statistics") -> "Statistics":
         """These variables and then the other's, whose climatology gets or loses harmonics to match."""
         mine, theirs = self.climatology.coefficients, other.climatology.coefficients
-        theirs = theirs[other.climatology.design(np.datetime64("2000-01-01") + self.climatology.hours)[0], : mine.shape[1]]
+        theirs = theirs[
+            other.climatology.design(np.datetime64("2000-01-01") + self.climatology.hours)[0], : mine.shape[1]
+        ]
         theirs = np.pad(theirs, [(0, 0), (0, mine.shape[1] - theirs.shape[1]), (0, 0), (0, 0), (0, 0)])
         climatology = Climatology(self.climatology.hours, np.concatenate([mine, theirs], 2))
         return Statistics(climatology, np.r_[self.scale, other.scale], np.r_[self.change, other.change])
@@ -66,7 +68,9 @@ class Statistics:
     def blank(self) -> "Statistics":
         """For one variable of which nothing is known: they leave its values as they are."""
         one = np.ones((1, 1, 1), np.float32)
-        return Statistics(Climatology(self.climatology.hours, np.zeros_like(self.climatology.coefficients[:, :, :1])), one, one)
+        return Statistics(
+            Climatology(self.climatology.hours, np.zeros_like(self.climatology.coefficients[:, :, :1])), one, one
+        )
 
     def normalise(self, frames: Floats, times: Times) -> Floats:
         return (frames - self.climatology.at(times)) / self.scale

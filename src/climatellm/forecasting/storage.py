@@ -151,11 +151,15 @@ def _read(folder: Path, moved: Path | None, hardware: Hardware) -> Forecaster:
 
     grid = Grid(arrays["latitude"], arrays["longitude"])
     step = parse_duration(manifest.step)
-    schema = Schema(manifest.inputs, manifest.outputs, manifest.maps, manifest.attributes, grid, step, manifest.ensemble)
+    schema = Schema(
+        manifest.inputs, manifest.outputs, manifest.maps, manifest.attributes, grid, step, manifest.ensemble
+    )
     preset = find_preset(manifest.record.config["preset"])
     shape = preset.configure(manifest.record.config["network"])
     with torch.random.fork_rng([]):
-        network = preset.network(schema.signature, shape.resting_on(str(moved)) if moved and not is_model(moved) else shape)
+        network = preset.network(
+            schema.signature, shape.resting_on(str(moved)) if moved and not is_model(moved) else shape
+        )
     if base:
         adapters.inherit(network, base.network)
         adapters.apply(network, tensors[WEIGHTS])
@@ -165,7 +169,14 @@ def _read(folder: Path, moved: Path | None, hardware: Hardware) -> Forecaster:
     statistics = Statistics(climatology, arrays["scale"], arrays["change"])
     network.to(hardware.device).eval()
     adaptation = Adaptation(base, tensors[WEIGHTS]) if base else None
-    parts = schema, statistics, arrays["maps"], Damping(arrays["damping"], arrays["noise"].item()), manifest.record, hardware
+    parts = (
+        schema,
+        statistics,
+        arrays["maps"],
+        Damping(arrays["damping"], arrays["noise"].item()),
+        manifest.record,
+        hardware,
+    )
     return Forecaster(network, *parts, adaptation, Stored(folder.resolve(), manifest.fingerprint))
 
 

@@ -91,7 +91,9 @@ def inherit(network: Network, base: Network) -> list[str]:
             tensor.zero_()[: len(theirs[name])] = theirs[name]
             grown.append(name.rpartition(".")[0])
         else:
-            raise UserError(f"The base's weights are tied to its grid ({base.signature.grid}). Give data that covers it.")
+            raise UserError(
+                f"The base's weights are tied to its grid ({base.signature.grid}). Give data that covers it."
+            )
     return list(dict.fromkeys(grown))
 
 

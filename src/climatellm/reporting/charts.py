@@ -86,8 +86,18 @@ def by_lead(title: str, label: str, scores: pd.DataFrame, lines: Mapping[str, Li
                 )
         axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1.2, 2.4, 4.8, 6, 10]))
         axes.set_xlim(left=0)
-        if label.startswith(("RMSE", "MAE")):
+        if label.startswith(("RMSE", "MAE", "CRPS", "Brier", "spread")):
             axes.set_ylim(bottom=0)
+        if label.startswith("spread"):
+            axes.axhline(1, color=TRUTH.colour, linewidth=0.8)
+    return chart
+
+
+def rank_histogram(title: str, shares: Floats) -> Chart:
+    with (chart := Chart(title)).drawing("Members below the truth", "Share of the area (%)") as axes:
+        axes.bar(np.arange(len(shares)), 100 * shares, color=FIRST.colour)
+        axes.axhline(100 / len(shares), **TRUTH.style)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return chart
 
 

@@ -16,7 +16,7 @@ from climatellm.verification.diagnostics import Diagnostics
 from climatellm.verification.scorer import Scorer
 
 BASELINES = ("persistence", "climatology", "yesterday")
-SCORES, SCORECARD, REPORT = FILES = "scores.csv", "scorecard.csv", "report.html"
+SCORES, SCORECARD, RANKS, REPORT = FILES = "scores.csv", "scorecard.csv", "ranks.csv", "report.html"
 
 _USUAL_HOURS = (6, 12, 24, 48, 72, 120, 240)
 
@@ -50,6 +50,8 @@ class Setting:
     skip_missing: bool
     undamped: bool
     block: int | None
+    members: dict[str, int]
+    """Of each ensemble."""
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -71,6 +73,8 @@ class Evaluation:
     record: Record | None
     gates: Floats | None
     """(SAED blocks, 2, scale bands): the mean energy and propagation gates."""
+    ranks: pd.DataFrame | None
+    """As in ranks.csv: an ensemble's rank histograms."""
 
     @classmethod
     def of(
@@ -80,13 +84,19 @@ class Evaluation:
         diagnostics: Diagnostics | None,
         record: Record | None,
         gates: Floats | None,
+        shares: Floats | None,
     ) -> Self:
         scores, scorecard = (table.assign(seen=setting.seen) for table in scorer.tables())
         scores["truth_on_rim"] = scores["model"].isin(setting.truth_on_rim)
         scorecard["truth_on_rim"] = scorecard["against"].isin(setting.truth_on_rim) | (
             "forecast" in setting.truth_on_rim
         )
-        return cls(scores, scorecard, setting, diagnostics, record, gates)
+        ranks = None
+        if shares is not None:
+            labels = telling_leads(setting.leads) / HOUR, list(setting.attributes), range(shares.shape[-1])
+            index = pd.MultiIndex.from_product(labels, names=["lead_hours", "variable", "rank"])
+            ranks = pd.DataFrame({"share": shares.ravel()}, index).dropna().reset_index()
+        return cls(scores, scorecard, setting, diagnostics, record, gates, ranks)
 
     def __repr__(self) -> str:
         from climatellm.reporting.summary import as_text
@@ -100,4 +110,6 @@ class Evaluation:
             folder.mkdir()
             write_csv(self.scores, folder / SCORES)
             write_csv(self.scorecard, folder / SCORECARD)
+            if self.ranks is not None:
+                write_csv(self.ranks, folder / RANKS)
             (folder / REPORT).write_text(as_page(self), "utf-8")

@@ -1,6 +1,6 @@
 """report.html: one file that needs no network."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jinja2
@@ -46,6 +46,26 @@ def _skill(scores: pd.DataFrame, displays: dict[str, Display], lines: dict[str, 
         )
         if len(rows := _rows(scores, variable=name, metric="acc")):
             yield charts.by_lead(f"{name}: anomaly correlation", "ACC", rows[rows["model"] != "climatology"], lines)
+
+
+def _probabilities(scores: pd.DataFrame, displays: dict[str, Display], lines: dict[str, Line]) -> Iterator[Chart]:
+    scores = scores[scores["metric"].str.match("crps|spread_over|brier") & (scores["model"] != "yesterday")]
+    for name, display in displays.items():
+        for metric, rows in _rows(scores, variable=name).groupby("metric", sort=False):
+            title = summary.format_metric(str(metric))
+            label, factor = (
+                (f"CRPS ({display.unit})", display.factor) if metric == "crps" else (title.split(f" {name}>")[0], 1)
+            )
+            yield charts.by_lead(f"{name}: {title}", label, rows, lines, factor)
+
+
+def _histograms(ranks: pd.DataFrame | None, names: Iterable[str]) -> Iterator[Chart]:
+    if ranks is not None:
+        hour = ranks["lead_hours"][(ranks["lead_hours"] - 72).abs().idxmin()]
+        for name in names:
+            shares = _rows(ranks, variable=name, lead_hours=hour)["share"].to_numpy()
+            if len(shares):
+                yield charts.rank_histogram(f"{name}: ranks at {summary.format_lead(hour)}", shares)
 
 
 def _scorecards(evaluation: Evaluation, region: str, hours: list[float]) -> Iterator[tuple[str, dict[str, list[Any]]]]:
@@ -120,7 +140,8 @@ def as_page(evaluation: Evaluation) -> str:
             "verdicts": summary.verdicts(evaluation, region),
             "skill": list(_skill(_rows(scores, region=region), charted, lines)),
             "scorecards": list(_scorecards(evaluation, region, hours)),
-            "table": summary.table(evaluation, region),
+            "probabilities": list(_probabilities(_rows(scores, region=region), charted, lines)),
+            "tables": summary.tables(evaluation, region),
         }
         for region in setting.regions
     ]
@@ -137,6 +158,7 @@ def as_page(evaluation: Evaluation) -> str:
         displays=displays,
         uncharted=list(displays)[MOST_CHARTED:],
         regions=regions,
+        histograms=list(_histograms(evaluation.ranks, charted)),
         hours=hours,
         lines=lines,
         charts=charts,

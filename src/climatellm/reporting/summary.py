@@ -8,7 +8,7 @@ import pandas as pd
 from climatellm.core.errors import listing
 from climatellm.core.periods import HOUR, Period
 from climatellm.data.atmosphere import SOURCE as SIMULATED
-from climatellm.reporting.evaluation import BASELINES, Evaluation, telling_leads
+from climatellm.reporting.evaluation import BASELINES, Evaluation, Setting, telling_leads
 
 
 def format_lead(hours: float) -> str:
@@ -77,16 +77,27 @@ def cautions(evaluation: Evaluation) -> Iterator[str]:
         yield "There was no data to make a climatology from, so that baseline and ACC are lacking."
 
 
-def table(evaluation: Evaluation, region: str) -> pd.DataFrame:
-    """RMSE and ACC as text, by variable and the telling leads."""
+def format_metric(name: str) -> str:
+    return name.upper() if name.isalpha() else name.replace("_over_", " / ").replace("brier_", "Brier ")
+
+
+def tables(evaluation: Evaluation, region: str) -> list[pd.DataFrame]:
+    """As text, by variable and the telling leads: RMSE and ACC, and then any scores of probabilities."""
     scores, setting = evaluation.scores, evaluation.setting
-    shown = scores["metric"].isin(["rmse", "acc"]) & (scores["region"] == region)
-    scores = scores[shown & scores["lead_hours"].isin(telling_leads(setting.leads) / HOUR)]
-    scores = scores[(scores["metric"] == "rmse") | ~scores["model"].isin(["climatology", "yesterday"])]
+    scores = scores[(scores["region"] == region) & scores["lead_hours"].isin(telling_leads(setting.leads) / HOUR)]
+    metric, model = scores["metric"], scores["model"]
+    single = (metric == "rmse") | ((metric == "acc") & ~model.isin(["climatology", "yesterday"]))
+    probable = metric.str.match("crps|spread_over|brier") & ~model.isin(["persistence", "yesterday"])
+    return [_table(scores[shown], setting) for shown in (single, probable) if shown.any()]
+
+
+def _table(scores: pd.DataFrame, setting: Setting) -> pd.DataFrame:
     wide = scores.pivot(index=["variable", "lead_hours"], columns=["metric", "model"], values="value")
     wide = wide.reindex(list(setting.attributes), level=0)
     text = {
-        (metric.upper(), model): [format_number(x) if metric == "rmse" else f"{x:.3f}" for x in wide[metric, model]]
+        (format_metric(metric), model): [
+            format_number(x) if metric in ("rmse", "crps") else f"{x:.3f}" for x in wide[metric, model]
+        ]
         for metric, model in dict.fromkeys(zip(scores["metric"], scores["model"], strict=True))
     }
     units = {
@@ -106,6 +117,6 @@ def as_text(evaluation: Evaluation) -> str:
     skipped = f" ({setting.skipped} more skipped)" if setting.skipped else ""
     lines = [*cautions(evaluation), f"{len(setting.starts)} starts in {Period.spanning(setting.starts)}{skipped}"]
     for region in setting.regions:
-        lines += ["", f"Region: {region}", table(evaluation, region).to_string(), ""]
+        lines += ["", f"Region: {region}", *(f"{table.to_string()}\n" for table in tables(evaluation, region))]
         lines += [f"{name} {verdict}" for name, verdict in verdicts(evaluation, region).items()]
     return "\n".join(lines)

@@ -61,7 +61,9 @@ class Plan:
         )
         leads = recipe.direct_leads(schema.step) if direct else []
         validator = Validator(validation, rollout, scored, leads, recipe.rollout, effort)
-        workload = Workload(cells, len(training.starts) * len(schema.variables) * cells, effort, hardware.device.type != "cpu")
+        workload = Workload(
+            cells, len(training.starts) * len(schema.variables) * cells, effort, hardware.device.type != "cpu"
+        )
         return cls(
             rollout, training, validator, recipe, leads, trained, workload, limit.seconds or math.inf, steps or math.inf
         )

@@ -73,7 +73,12 @@ class Validator:
         error, weight = torch.stack(sums).sum(0)
         if not weight.any():
             raise UserError("No cell has values to validate on. Choose a region and a period where the data has some.")
-        return (error.nan_to_num(torch.inf, torch.inf) / weight).pow(1 if self.rollout.schema.ensemble else 0.5).cpu().numpy()
+        return (
+            (error.nan_to_num(torch.inf, torch.inf) / weight)
+            .pow(1 if self.rollout.schema.ensemble else 0.5)
+            .cpu()
+            .numpy()
+        )
 
     @property
     def calibration_cost(self) -> float:

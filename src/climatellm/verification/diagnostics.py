@@ -69,7 +69,10 @@ class Diagnostics:
         """A start, with its forecast and truth: the first of those with the most truth."""
         self._example_cells = 0
 
-    def add(self, start: np.datetime64, forecast: Floats, truth: Floats, normal: Floats | None) -> None:
+    def add(
+        self, start: np.datetime64, forecast: Floats, truth: Floats, normal: Floats | None, member: Floats | None = None
+    ) -> None:
+        """The spectrum of an ensemble is that of a `member`, and all else is of its mean."""
         known = np.isfinite(error := forecast - truth)
         if known.sum() > self._example_cells:
             self.example, self._example_cells = (start, forecast.copy(), truth.copy()), int(known.sum())
@@ -80,6 +83,8 @@ class Diagnostics:
         for total, part in zip(self._cells, (known, error, np.square(error)), strict=True):
             total += part
         self._parts += self._split(predicted, true)
+        if member is not None:
+            predicted = predicted + np.where(known, member - forecast, np.float32(0))
         self._power += self._spectrum(np.stack([predicted, true]))
 
     @cached_property

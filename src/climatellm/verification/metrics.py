@@ -3,15 +3,17 @@
 Sums add, so scoring in chunks is exact. Shapes: L leads, V variables, R regions, H rows, W columns.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from climatellm.core.grid import Floats, Grid
+from climatellm.core.thresholds import Threshold
+from climatellm.verification.ensembles import fair_crps
 
 Reference = Literal["climatology", "mean map"]
 
@@ -59,10 +61,30 @@ class Truth:
 class Pair:
     forecast: Floats
     truth: Truth
+    members: Floats | None = None
+    """(M, L, V, H, W) of an ensemble, whose mean is `forecast`."""
 
     @cached_property
     def error(self) -> Floats:
         return self.truth.difference(self.forecast, self.truth.values)
+
+    @cached_property
+    def errors(self) -> Floats:
+        """Of each member. A single forecast is its own only one."""
+        return self.error[None] if self.members is None else self.truth.difference(self.members, self.truth.values)
+
+    @cached_property
+    def variance(self) -> Floats:
+        count = len(self.errors)
+        return self.truth.areas.sum(self.errors.var(0)) * count / max(count - 1, 1)
+
+    def brier(self, threshold: Threshold, place: int) -> Floats:
+        """Of the variable at `place`, and zero for the others."""
+        members, truth = self.forecast[None] if self.members is None else self.members, self.truth.values[:, place]
+        miss = threshold.passed(members[..., place, :, :]).mean(0, dtype=np.float32) - threshold.passed(truth)
+        sums = np.zeros(self.truth.area.shape)
+        sums[:, place] = self.truth.areas.sum(np.square(miss) * ~np.isnan(truth))
+        return sums
 
     def correlation(self, reference: Reference) -> Floats:
         """Uncentred, and zero for a forecast of no anomaly."""
@@ -79,11 +101,15 @@ class Pair:
 class Metric:
     statistic: Callable[[Pair], Floats]
     """(L, V, R), to be summed over starts."""
-    per: Literal["area", "start"] = "area"
+    per: Literal["area", "start", "squared error"] = "area"
     """What that sum is divided by."""
     close: Callable[[Floats], Floats] = np.asarray
     reference: Reference | None = None
     bounds: tuple[float, float] = (-np.inf, np.inf)
+    of: Literal["a forecast", "probabilities", "members"] = "a forecast"
+    """What it scores. A single forecast gives probabilities of 0 and 1."""
+    variable: str | None = None
+    """The only one that it is for."""
 
 
 METRICS = {
@@ -92,4 +118,23 @@ METRICS = {
     "bias": Metric(lambda pair: pair.truth.areas.sum(pair.error)),
     "mae": Metric(lambda pair: pair.truth.areas.sum(abs(pair.error)), bounds=(0, np.inf)),
     "acc_mean_map": Metric(lambda pair: pair.correlation("mean map"), "start", reference="mean map", bounds=(-1, 1)),
+    "crps": Metric(lambda pair: pair.truth.areas.sum(fair_crps(pair.errors)), bounds=(0, np.inf), of="probabilities"),
+    "spread": Metric(lambda pair: pair.variance, close=np.sqrt, bounds=(0, np.inf), of="members"),
+    # The mean of M members errs by 1 + 1/M times their variance when they are reliable (Fortin et al. 2014).
+    "spread_over_error": Metric(
+        lambda pair: pair.variance * (1 + 1 / len(pair.errors)), "squared error", np.sqrt, None, (0, np.inf), "members"
+    ),
 }
+
+
+def brier_scores(thresholds: Sequence[Threshold], variables: Sequence[str]) -> dict[str, Metric]:
+    """By names such as `brier_t2m>303.15`."""
+    return {
+        f"brier_{each.variable}>{each.value:.8g}": Metric(
+            partial(Pair.brier, threshold=each, place=variables.index(each.variable)),
+            bounds=(0, 1),
+            of="probabilities",
+            variable=each.variable,
+        )
+        for each in thresholds
+    }

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from climatellm.core.grid import Floats, Grid
 from climatellm.core.periods import HOUR
+from climatellm.core.thresholds import Threshold
 from climatellm.verification.intervals import FEWEST_STARTS, Bootstrap, block_length
-from climatellm.verification.metrics import METRICS, Areas, Pair, Reference, Truth
+from climatellm.verification.metrics import METRICS, Areas, Metric, Pair, Reference, Truth, brier_scores
 
 _MOST_GROUPS = 256
 """Runs of consecutive starts that are kept apart for the bootstrap."""
@@ -30,20 +31,34 @@ class Scorer:
         starts: int,
         skip_missing: bool = False,
         seed: int = 0,
+        thresholds: Sequence[Threshold] = (),
     ) -> None:
-        self.models, self.metrics, self.skip_missing, self.seed = list(models), list(metrics), skip_missing, seed
+        self.models, self.skip_missing, self.seed = list(models), skip_missing, seed
+        self.metrics = {name: METRICS[name] for name in metrics} | brier_scores(thresholds, variables)
+        self.ensembles: set[int] = set()
         self.areas = Areas(grid, list(regions.values()))
         hours = leads / HOUR
         labels = hours if (hours % 1).any() else hours.astype(int), variables, list(regions)
         self.index = pd.MultiIndex.from_product(labels, names=["lead_hours", "variable", "region"])
         self.starts, self.added, groups = starts, 0, min(starts, _MOST_GROUPS)
         shape = (len(leads), len(variables), len(regions))
-        self.sums = np.zeros((len(models), len(metrics), groups, *shape))
+        self.sums = np.zeros((len(models), len(self.metrics), groups, *shape))
         self.divisors = {"area": np.zeros((groups, *shape)), "start": np.zeros((groups, *shape))}
         self.missing = np.zeros((len(models), *shape))
 
-    def add(self, forecasts: Sequence[Floats], truth: Floats, references: dict[Reference, Floats]) -> None:
-        """Score the next start. All arrays are, or broadcast to, (L, V, H, W); NaN in the truth is not scored."""
+    def add(
+        self,
+        forecasts: Sequence[Floats],
+        truth: Floats,
+        references: dict[Reference, Floats],
+        members: Mapping[int, Floats] | None = None,
+    ) -> None:
+        """Score the next start. All arrays are, or broadcast to, (L, V, H, W); NaN in the truth is not scored.
+
+        `members` has those of each ensemble, by its place among the forecasts.
+        """
+        members = members or {}
+        self.ensembles.update(members)
         holes = {}
         for model, forecast in enumerate(forecasts):
             if not np.isfinite(forecast.sum()) and (hole := ~np.isfinite(forecast) & ~np.isnan(truth)).any():
@@ -56,17 +71,25 @@ class Scorer:
         self.divisors["start"][group] += known.area > 0
         for model, forecast in enumerate(forecasts):
             # A hole must not spill into other regions' sums. Its own region's score is withheld when closing.
-            pair = Pair(np.where(holes[model], truth, forecast) if model in holes else forecast, known)
-            for place, name in enumerate(self.metrics):
-                self.sums[model, place, group] += METRICS[name].statistic(pair)
+            pair = Pair(forecast, known, members.get(model))
+            if model in holes:
+                whole = None if pair.members is None else np.where(holes[model], truth, pair.members)
+                pair = Pair(np.where(holes[model], truth, forecast), known, whole)
+            for place, metric in enumerate(self.metrics.values()):
+                if metric.of != "members" or model in members:
+                    self.sums[model, place, group] += metric.statistic(pair)
         self.added += 1
+
+    def _divisors(self, model: int, name: str) -> Floats:
+        per = self.metrics[name].per
+        return self.sums[model, list(self.metrics).index("rmse")] if per == "squared error" else self.divisors[per]
 
     @cached_property
     def bootstrap(self) -> Bootstrap | None:
         """None where the starts are too few for intervals."""
         if self.added < FEWEST_STARTS:
             return None
-        divisors = np.stack([self.divisors[METRICS[name].per] for name in self.metrics])
+        divisors = np.stack([self._divisors(0, name) for name in self.metrics])
         means = self.sums[0].sum(1, keepdims=True) / divisors.sum(1, keepdims=True).clip(min=1e-30)
         residuals = (self.sums[0] - means * divisors).swapaxes(0, 1)
         return Bootstrap.draw(len(residuals), block_length(residuals), self.seed)
@@ -78,10 +101,10 @@ class Scorer:
 
     def _scores(self, model: int, place: int) -> Floats:
         """(1 + resamples, L, V, R): the score, then its replicates."""
-        metric = METRICS[self.metrics[place]]
+        name, metric = list(self.metrics.items())[place]
         sums, divisors = (
             np.concatenate([values.sum(0, keepdims=True), *([self.bootstrap.sums(values)] if self.bootstrap else [])])
-            for values in (self.sums[model, place], self.divisors[metric.per])
+            for values in (self.sums[model, place], self._divisors(model, name))
         )
         # Leaving out cells that a forecast lacks could improve its score, and any value put there is made up.
         usable = (divisors > 0) & (self.skip_missing | (self.missing[model] == 0))
@@ -99,17 +122,28 @@ class Scorer:
         }
         table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, self.index).reset_index()
         table = table.assign(model=self.models[model], metric=metric)[(counts + self.missing.sum(0)).ravel() > 0]
+        if only := self.metrics[metric].variable:
+            table = table[table["variable"] == only]
         return table[["model", "region", "variable", "lead_hours", "metric", *columns]]
+
+    def _applies(self, metric: Metric, model: int) -> bool:
+        """The normals alone would be a straw man for probabilities, and their ensemble's spread is no forecast's."""
+        if self.models[model] == "climatology":
+            return metric.of == "a forecast" or (metric.of == "probabilities" and model in self.ensembles)
+        return metric.of != "members" or model in self.ensembles
 
     def tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The scores; and the first model's scores minus each other's, on the same starts. Both with 95% intervals."""
         scores, differences = [], []
-        for place, name in enumerate(self.metrics):
+        for place, (name, metric) in enumerate(self.metrics.items()):
             first = self._scores(0, place)
             for model in range(len(self.models)):
+                if not self._applies(metric, model):
+                    continue
                 own = self._scores(model, place) if model else first
-                scores.append(self._table(model, name, own, METRICS[name].bounds))
-                differences.append(self._table(model, name, first - own, (-np.inf, np.inf)))
+                scores.append(self._table(model, name, own, metric.bounds))
+                if self._applies(metric, 0):
+                    differences.append(self._table(model, name, first - own, (-np.inf, np.inf)))
         paired = pd.concat(differences, ignore_index=True).rename(columns={"model": "against", "value": "difference"})
         paired = paired[paired["against"] != self.models[0]].drop(columns="missing").reset_index(drop=True)
         return pd.concat(scores, ignore_index=True), paired

@@ -94,7 +94,9 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
     if own_statistics and not own_grid:
         known = base.schema.variables
         places = [known.index(name) if name in known else len(known) + i for i, name in enumerate(schema.variables)]
-        statistics = base.statistics.joined(statistics).select(places) if set(known) & set(schema.variables) else statistics
+        statistics = (
+            base.statistics.joined(statistics).select(places) if set(known) & set(schema.variables) else statistics
+        )
     static = _maps(base, archive) if own_grid else base.static
     fitting.normalise(series, splits, statistics)
     rollout = Rollout(schema, statistics, static, hardware)

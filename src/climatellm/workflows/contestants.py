@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
@@ -43,6 +44,8 @@ class Contestant(ABC):
     seen: list[Period]
     """The periods that it was trained or validated on, as far as it says."""
     truth_on_rim = False
+    members: int
+    """Zero for a single forecast."""
 
     @abstractmethod
     def grid(self, name: str) -> Grid: ...
@@ -63,12 +66,13 @@ class Contestant(ABC):
 
     @abstractmethod
     def read(self, starts: Times) -> Floats:
-        """(starts, L, V, H, W)"""
+        """(members, starts, L, V, H, W), in which a single forecast is one member."""
 
 
 class FileContestant(Contestant):
-    def __init__(self, source: PathLike | xr.Dataset, reading: Reading) -> None:
+    def __init__(self, source: PathLike | xr.Dataset, reading: Reading, members: int | None = None) -> None:
         self.file = ForecastFile.open(source, reading)
+        self.members = min(self.file.members, members or self.file.members)
         self.origin, self.variables = self.file.stack.origin, list(self.file.stack.meanings)
         self.seen = [Period.parse(text) for text in self.file.attributes.get(SEEN_ATTRIBUTE, "").split()]
         self.truth_on_rim = self.file.attributes.get(BOUNDARY_ATTRIBUTE) == "truth"
@@ -95,14 +99,25 @@ class FileContestant(Contestant):
         return starts
 
     def read(self, starts: Times) -> Floats:
-        parts = [self.file.read(name, starts, self._leads, regrid) for name, regrid in self._regridders.items()]
-        return parts[0][:, :, None] if len(parts) == 1 else np.stack(parts, 2)
+        each = (self.file.each_member(name, starts, self._leads, regrid) for name, regrid in self._regridders.items())
+        fields = [list(islice(members, self.members or 1)) for members in each]
+        if len(fields) == len(fields[0]) == 1:
+            return fields[0][0][None, :, :, None]
+        return np.stack([np.stack(members) for members in fields], 3)
 
 
 class ModelContestant(Contestant):
-    def __init__(self, model: "Forecaster", origin: str, undamped: bool) -> None:
-        self.model, self.origin, self.undamped = model, origin, undamped
+    def __init__(self, model: "Forecaster", origin: str, undamped: bool, members: int | None, seed: int) -> None:
+        from climatellm.forecasting.fields import members_of
+
+        self.model, self.origin, self.undamped, self.seed = model, origin, undamped, seed
         self.variables, self.seen = model.schema.outputs, model.record.seen_periods
+        self.members = members_of(model, members if model.schema.ensemble else None)
+
+    def turn_to(self, asked: Sequence[str], inventory: Inventory) -> None:
+        """Variables that it never saw, if it is a model for any."""
+        self.model = self.model.for_variables(asked, inventory)
+        self.variables = self.model.schema.outputs
 
     def grid(self, name: str) -> Grid:
         return self.model.schema.grid
@@ -118,15 +133,20 @@ class ModelContestant(Contestant):
         return with_history(self._archive.common_times, self._archive.common_times, self.model.history)
 
     def prepare(self, starts: Times, leads: Durations, names: Sequence[str], grid: Grid) -> Times:
-        self._leads, self._places = leads, [self.model.schema.outputs.index(name) for name in names]
+        from climatellm.forecasting.fields import Run
+
+        self._run = Run(self.model, leads, self.undamped, self.members, self.seed)
+        self._places = [self.model.schema.outputs.index(name) for name in names]
         self._regrid = regridder(Points.of(self.model.schema.grid), grid)
         self._series = Series.read(self._archive, np.unique(starts[:, None] + self.model.history))
         return with_history(self._series.times, starts, self.model.history)
 
     def read(self, starts: Times) -> Floats:
-        parts = np.array_split(starts, -(-len(starts) // self.model.chunk(len(self._leads))))
-        fields = (self.model.predict(self._series, part, self._leads, self.undamped) for part in parts)
-        return np.concatenate([self._regrid.whole(part[:, :, self._places]) for part in fields])
+        def whole(some: Times) -> Floats:
+            blocks = self._run.blocks(self._series, some)
+            return np.concatenate([self._regrid.whole(fields[:, :, :, self._places]) for _, fields in blocks], 2)
+
+        return np.concatenate(list(map(whole, np.array_split(starts, -(-len(starts) // self._run.chunk())))), 1)
 
     def gates(self) -> "Gates | None":
         from climatellm.networks.saed.gates import Gates
@@ -134,15 +154,17 @@ class ModelContestant(Contestant):
         return gates if (gates := Gates(self.model.network)).blocks else None
 
 
-def enter(entry: Entry, reading: Reading, undamped: bool, **loading: Any) -> Contestant:
+def enter(
+    entry: Entry, reading: Reading, undamped: bool, members: int | None = None, seed: int = 0, **loading: Any
+) -> Contestant:
     """Scoring files needs no torch, so that is imported only for a model."""
     if isinstance(entry, xr.Dataset):
-        return FileContestant(entry, reading)
+        return FileContestant(entry, reading, members)
     if isinstance(entry, str | os.PathLike) and (not (path := Path(entry).expanduser()).is_dir() or is_store(path)):
-        return FileContestant(entry, reading)
+        return FileContestant(entry, reading, members)
     from climatellm.forecasting.forecaster import Forecaster
     from climatellm.forecasting.storage import load
 
     if isinstance(entry, Forecaster):
-        return ModelContestant(entry, "the model", undamped)
-    return ModelContestant(load(entry, **loading), str(entry), undamped)
+        return ModelContestant(entry, "the model", undamped, members, seed)
+    return ModelContestant(load(entry, **loading), str(entry), undamped, members, seed)

@@ -15,11 +15,13 @@ from climatellm.core.periods import Period
 from climatellm.core.progress import log
 from climatellm.core.region import Region
 from climatellm.core.resources import require_memory
+from climatellm.core.thresholds import Thresholds
 from climatellm.data.inventory import Inventory
 from climatellm.data.selection import Names, Reading, Text
 from climatellm.data.sources import Data, files_in
 from climatellm.reporting.evaluation import FILES, Evaluation, Setting, telling_leads
 from climatellm.verification.diagnostics import Diagnostics
+from climatellm.verification.ensembles import Ranks
 from climatellm.verification.metrics import METRICS
 from climatellm.verification.scorer import Scorer
 from climatellm.workflows import normals, protocol
@@ -34,6 +36,8 @@ class _Options(Reading):
     region: str | list[str] | tuple[str, ...] = ()
     variables: Names = ()
     metrics: Names = ()
+    members: int | None = Field(None, ge=1)
+    threshold: Thresholds = ()
     climatology: Any = None
     allow_seen: bool = False
     skip_missing: bool = False
@@ -56,8 +60,8 @@ def evaluate(
     """Score a model, or anyone's forecast, against DATA. With `out`, write the tables and the report to that folder.
 
     `against` gives other models or forecasts to compare with, as a list or by name. `options` are those of the command:
-    `period`, `every`, `lead`, `region`, `variables`, `metrics`, `climatology`, `allow_seen`, `skip_missing`,
-    `undamped`, `rename`, `select`, `memory`, `seed`, `base`, `device`, `precision` and `overwrite`.
+    `period`, `every`, `lead`, `region`, `variables`, `metrics`, `members`, `threshold`, `climatology`, `allow_seen`,
+    `skip_missing`, `undamped`, `rename`, `select`, `memory`, `seed`, `base`, `device`, `precision` and `overwrite`.
     """
     chosen = _Options.parse(options)
     if unknown := [name for name in chosen.metrics if name not in METRICS]:
@@ -70,9 +74,19 @@ def evaluate(
     output = None if out is None else Output.claim(out, chosen.overwrite, FILES, [*inputs, *files_in(data)])
 
     loading = chosen.model_dump(include={"base", "device", "precision"})
-    contestants = [enter(entry, chosen, chosen.undamped, **loading) for entry in entries.values()]
+    contestants = [
+        enter(entry, chosen, chosen.undamped, chosen.members, chosen.seed, **loading) for entry in entries.values()
+    ]
+    most = max(contestant.members for contestant in contestants)
+    if chosen.members and not most:
+        raise UserError("--members needs an ensemble, and there is only one forecast. Train a model with --ensemble.")
     inventory = Inventory(data, chosen, protocol.offered(contestants))
+    for contestant in contestants:
+        if isinstance(contestant, ModelContestant):
+            contestant.turn_to(chosen.variables, inventory)
     names = protocol.common_variables(contestants, inventory, chosen.variables)
+    if other := next((each.variable for each in chosen.threshold if each.variable not in names), None):
+        raise UserError(f"--threshold names {other}, which is not scored. Choose from {listing(names)}.")
     grid = protocol.common_grid(contestants, inventory, names, regions)
     masks = {region.name: region.mask(grid) for region in regions}
     truth = protocol.open_truth(contestants, inventory, names, grid)
@@ -80,8 +94,9 @@ def evaluate(
     starts, asked = protocol.common_starts(contestants, inventory, truth, leads, period, chosen.every)
     protocol.seen_times(contestants, starts, leads, chosen.allow_seen)
     start_bytes = 4 * len(leads) * len(names) * grid.cells
+    copies = 12 + len(contestants) + most * (8 + len(contestants))
     require_memory(
-        start_bytes * (12 + len(contestants)), "Scoring one start", "Choose fewer --variables or a shorter --lead."
+        start_bytes * copies, "Scoring one start", "Choose fewer --variables or --members, or a shorter --lead."
     )
     valid = np.intersect1d(starts[:, None] + leads, truth.times)
     normal = normals.choose(chosen.climatology, contestants, truth, starts, valid, chosen)
@@ -94,7 +109,8 @@ def evaluate(
     if asked > len(starts):
         log.warning(f"Skipped {asked - len(starts)} of {asked} starts, for which a forecast or the truth is lacking.")
 
-    metrics = [name for name in chosen.metrics or METRICS if normal or not METRICS[name].reference]
+    usual = [name for name, metric in METRICS.items() if most > 1 or metric.of == "a forecast"]
+    metrics = [name for name in chosen.metrics or usual if normal or not METRICS[name].reference]
     metrics = list(dict.fromkeys(["rmse", *metrics]))
     scorer = Scorer(
         [*entries, *observed.baselines],
@@ -106,13 +122,19 @@ def evaluate(
         len(starts),
         chosen.skip_missing,
         chosen.seed,
+        chosen.threshold,
     )
+    probable = any(metric.of == "probabilities" for metric in scorer.metrics.values())
+    past = normals.PastWeather.read(normal, truth, starts, valid, most) if normal and probable else None
     diagnostics = None if chosen.metrics else Diagnostics(grid, len(telling_leads(leads)), len(names))
     seen = protocol.seen_times(contestants, starts, leads, chosen.allow_seen)
     first = contestants[0]
+    ranks = (
+        Ranks(grid, first.members, len(telling_leads(leads)), len(names)) if first.members > 1 and diagnostics else None
+    )
     gates = first.gates() if isinstance(first, ModelContestant) and diagnostics else None
     with gates.recording() if gates else nullcontext():
-        observed.score(contestants, seen & (not chosen.allow_seen), scorer, diagnostics)
+        observed.score(contestants, seen & (not chosen.allow_seen), scorer, diagnostics, past, ranks)
 
     if not scorer.divisors["start"].any():
         raise UserError(
@@ -134,9 +156,13 @@ def evaluate(
         skip_missing=chosen.skip_missing,
         undamped=chosen.undamped,
         block=scorer.block,
+        members={name: each.members for name, each in zip(entries, contestants, strict=True) if each.members > 1}
+        | ({"climatology": past.similar.shape[1]} if past else {}),
     )
     record = first.model.record if isinstance(first, ModelContestant) else None
-    evaluation = Evaluation.of(scorer, setting, diagnostics, record, gates.means.numpy() if gates else None)
+    evaluation = Evaluation.of(
+        scorer, setting, diagnostics, record, gates.means.numpy() if gates else None, ranks.shares if ranks else None
+    )
     if output:
         evaluation.write(output)
     return evaluation

@@ -2,24 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import xarray as xr
 
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
-from climatellm.core.periods import Period, Times, time_of_day
+from climatellm.core.periods import Period, Times, locate, time_of_day
 from climatellm.core.progress import log
 from climatellm.data.archive import Archive
 from climatellm.data.field import Points
 from climatellm.data.inventory import Inventory
 from climatellm.data.regrid import regridder
 from climatellm.data.selection import Reading
+from climatellm.data.series import Series
 from climatellm.data.stacks import ClimatologyFile, open_stacked
 from climatellm.verification.climatology import Climatology
+from climatellm.verification.ensembles import similar_times
 from climatellm.workflows.contestants import Contestant, ModelContestant
+
+_FEWEST_MEMBERS = 8
 
 
 class _TooLittle(UserError):
@@ -32,6 +37,8 @@ class Normals:
     mean_map: Floats
     """(V, H, W): the mean over the day and the year."""
     description: str
+    times: Times | None = None
+    """Those of the data from which it was made, if it was."""
 
 
 def _described(climatology: Climatology, source: str) -> Normals:
@@ -82,6 +89,29 @@ def _of_file(source: str | Path | xr.Dataset, truth: Archive, valid: Times, read
     return _fitted(archive, archive.times, valid, origin)
 
 
+@dataclass(frozen=True)
+class PastWeather:
+    """The climatological ensemble: real frames from the same hour and season, none of them from the scored period."""
+
+    series: Series
+    valid: Times
+    similar: Times
+    """(valid, members)"""
+
+    @classmethod
+    def read(cls, normals: Normals, truth: Archive, starts: Times, valid: Times, members: int) -> Self | None:
+        past = truth.times[truth.times < starts[0]] if normals.times is None else normals.times
+        if (similar := similar_times(past, valid, max(members, _FEWEST_MEMBERS))).shape[1] < _FEWEST_MEMBERS:
+            log.warning("There is no climatological ensemble: the data has too little before the first start.")
+            return None
+        return cls(Series.read(truth, np.unique(similar), partial=True), valid, similar)
+
+    def at(self, times: Times, normal: Floats) -> Floats:
+        """(members, L, V, H, W). Where the past has no value, the normal stands in."""
+        members = self.series.at(self.similar[locate(self.valid, times)].T)
+        return np.where(np.isnan(members), normal, members)
+
+
 def choose(
     given: object, contestants: Sequence[Contestant], truth: Archive, starts: Times, valid: Times, reading: Reading
 ) -> Normals | None:
@@ -91,8 +121,9 @@ def choose(
     if given is not None:
         if not str(given)[:1].isdigit():
             raise UserError(f"--climatology {given} is neither a file nor a period such as 1991/2020. Check the name.")
-        return _fitted(truth, Period.parse(given).require_in(truth.times, "--climatology"), valid, "the data")
-    if isinstance(contestants[0], ModelContestant):
+        times = Period.parse(given).require_in(truth.times, "--climatology")
+        return replace(_fitted(truth, times, valid, "the data"), times=times)
+    if isinstance(contestants[0], ModelContestant) and not contestants[0].model.unseen:
         return _of_model(contestants[0], truth)
     before = truth.times[truth.times < starts[0]]
     if np.isin(time_of_day(valid), time_of_day(before)).all():

@@ -16,10 +16,11 @@ from climatellm.data.archive import Archive
 from climatellm.data.series import Series
 from climatellm.reporting.evaluation import BASELINES, telling_leads
 from climatellm.verification.diagnostics import Diagnostics
+from climatellm.verification.ensembles import Ranks
 from climatellm.verification.metrics import Reference
 from climatellm.verification.scorer import Scorer
 from climatellm.workflows.contestants import Contestant
-from climatellm.workflows.normals import Normals
+from climatellm.workflows.normals import Normals, PastWeather
 
 CHUNK_BYTES = 16_000_000
 
@@ -27,6 +28,10 @@ CHUNK_BYTES = 16_000_000
 def _offsets(leads: Durations) -> Durations:
     """From a start: the leads; for each, the last time up to the start at that hour of day; and the start itself."""
     return np.r_[leads, leads - DAY * np.maximum(1, -(-leads // DAY)), 0 * DAY]
+
+
+def _mean(members: Floats) -> Floats:
+    return members[0] if len(members) == 1 else members.mean(0, np.float64).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -80,9 +85,12 @@ class Observed:
         excluded: NDArray[np.bool_],
         scorer: Scorer,
         diagnostics: Diagnostics | None,
+        past: PastWeather | None,
+        ranks: Ranks | None,
     ) -> None:
         """`excluded` is (starts, leads)."""
-        size = max(1, CHUNK_BYTES // (4 * len(self.leads) * math.prod(self.series.values.shape[1:])))
+        most = max(1, *(contestant.members for contestant in contestants))
+        size = max(1, CHUNK_BYTES // (4 * most * len(self.leads) * math.prod(self.series.values.shape[1:])))
         shown = np.isin(self.leads, telling_leads(self.leads))
         with progress("Scoring") as report:
             for first in range(0, len(self.starts), size):
@@ -96,8 +104,16 @@ class Observed:
                     references: dict[Reference, Floats] = {}
                     if self.normals:
                         references = {"climatology": baselines["climatology"], "mean map": self.normals.mean_map}
-                    scorer.add([*(each[row] for each in forecasts), *baselines.values()], truth, references)
+                    members = {place: each[:, row] for place, each in enumerate(forecasts) if len(each) > 1}
+                    means = [_mean(each[:, row]) for each in forecasts]
+                    if past:
+                        place = len(contestants) + self.baselines.index("climatology")
+                        members[place] = past.at(start + self.leads, baselines["climatology"])
+                    scorer.add([*means, *baselines.values()], truth, references, members)
+                    if ranks:
+                        ranks.add(members[0][:, shown], truth[shown])
                     if diagnostics:
                         normal = references["climatology"][shown] if references else None
-                        diagnostics.add(start, forecasts[0][row][shown], truth[shown], normal)
+                        member = members[0][0, shown] if 0 in members else None
+                        diagnostics.add(start, means[0][shown], truth[shown], normal, member)
                 report((first + len(starts)) / len(self.starts), "")

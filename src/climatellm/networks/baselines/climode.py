@@ -48,7 +48,9 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, grid: Grid) -> Tensor:
         query = self.query(x, grid)
-        key, value = rearrange(self.key_value(functional.leaky_relu(query, 0.3), grid), "b h w (s c) -> s b 1 (h w) c", s=2)
+        key, value = rearrange(
+            self.key_value(functional.leaky_relu(query, 0.3), grid), "b h w (s c) -> s b 1 (h w) c", s=2
+        )
         found = functional.scaled_dot_product_attention(query.flatten(1, 2)[:, None], key, value)
         return unpatch(self.head(found.reshape(query.shape)), self.patch, grid).float()
 

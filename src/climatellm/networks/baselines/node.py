@@ -66,7 +66,9 @@ class NODE(Network):
     def __init__(self, signature: Signature, settings: ODESettings) -> None:
         super().__init__(signature, settings)
         outputs = len(signature.outputs)
-        self.derivative = ResNet(signature.channels(self.history) + outputs + 1, settings.widths, outputs, settings.patch)
+        self.derivative = ResNet(
+            signature.channels(self.history) + outputs + 1, settings.widths, outputs, settings.patch
+        )
 
     def forward(self, inputs: Inputs) -> Prediction:
         """The state is the change since the last frame. The derivative also sees the frames and the time."""

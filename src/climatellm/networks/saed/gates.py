@@ -16,7 +16,9 @@ class Gates:
     """Running means of both gates, for each SAED block of a network and each scale band."""
 
     def __init__(self, network: nn.Module) -> None:
-        self.blocks = [(each, each.arbiter) for each in network.modules() if isinstance(each, SAEDBlock) and each.arbiter]
+        self.blocks = [
+            (each, each.arbiter) for each in network.modules() if isinstance(each, SAEDBlock) and each.arbiter
+        ]
         self._sums = torch.zeros(len(self.blocks), 3, BANDS)
         self._band = torch.zeros(0)
 
