@@ -55,6 +55,8 @@ def test_a_place_has_the_whole_forecasts_values_in_every_kind_of_output(model, d
     np.testing.assert_allclose(points.t2m[..., 1], expected.t2m - 273.15, atol=1e-3)
     with xr.open_dataset(tmp_path / "p.nc", decode_timedelta=True) as written:
         xr.testing.assert_identical(written, points)
+    with pytest.raises(UserError, match="without --at"):
+        plot(tmp_path / "p.nc", at="50,10")
 
     forecast(model, data_file, tmp_path / "p.csv", at=["0,0", "50,10"], **options)
     table = pd.read_csv(tmp_path / "p.csv").query("place == '50°N 10°E'")

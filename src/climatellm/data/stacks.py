@@ -136,6 +136,8 @@ class ForecastFile:
     @classmethod
     def open(cls, source: Stacked, selection: Reading) -> Self:
         data, origin = open_stacked(source)
+        if "place" in data.dims:
+            raise UserError(f"{origin} holds only places, not a grid. Give a forecast that was made without --at.")
         with cf.reading(origin):
             lead = cf.lead_of(data)
             start = next((data[name] for name in _START_NAMES if name in data.coords and data[name].ndim < 2), None)

@@ -64,7 +64,7 @@ def _arrows(axes: Axes, times: np.ndarray, direction: np.ndarray) -> None:
     some = slice(None, None, -(-len(times) // _MOST_ARROWS))
     angle, top = np.radians(direction[some]), np.full(len(times), 0.91)[some]
     size: dict[str, Any] = {"units": "inches", "scale_units": "inches", "scale": 7, "width": 0.013, "headwidth": 4.5}
-    place: dict[str, Any] = {"pivot": "middle", "transform": axes.get_xaxis_transform()}
+    place: dict[str, Any] = {"pivot": "middle", "clip_on": False, "transform": axes.get_xaxis_transform()}
     axes.quiver(times[some], top, -np.sin(angle), -np.cos(angle), color=_GREY, **size, **place)
 
 
