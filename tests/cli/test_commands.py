@@ -67,7 +67,7 @@ def test_the_commands_chain_under_paths_with_spaces_and_other_letters(run):
         ("forecast DATA MODEL --out f.nc", "no model folder"),
         ("evaluate MODEL DATA --out e --period 2020-01", "--allow-seen"),
         ("evaluate MODEL DATA --out e --period 2031", "covers 2020-01-01"),
-        ("evaluate MODEL DATA --out e --metrics crps", "Choose from rmse"),
+        ("evaluate MODEL DATA --out e --metrics mape", "Choose from rmse"),
         ("evaluate MODEL short.nc --out e", "Give later data"),
     ],
 )

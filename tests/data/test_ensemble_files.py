@@ -16,7 +16,7 @@ def read(source, name="t2m", **reading):
     """The count, members and mean at the third and first start, and the second lead."""
     file = ForecastFile.open(source, Reading.parse(reading))
     asked = name, file.starts[[2, 0]], file.leads[[1]], file.stack.regridders([name], GLOBE)[name]
-    return file.members, file.read_members(*asked), file.read(*asked)
+    return file.members, np.stack(list(file.each_member(*asked))), file.read(*asked)
 
 
 @pytest.mark.parametrize(

@@ -194,12 +194,13 @@ def test_a_direct_network_with_noise_and_fewer_outputs_goes_through_the_same_loo
 
     def forward(self, inputs):
         leads.update(inputs.lead.tolist())
-        assert inputs.noise.shape == (len(inputs.frames), 2, *GLOBE.shape)
+        assert inputs.noise.shape == (len(inputs.frames), self.signature.noise, *GLOBE.shape)
         return Pointwise.forward(self, inputs)
 
     model = train(
         waves(),
-        preset=own("direct", direct=True, noise=2, forward=forward),
+        preset=own("direct", direct=True, forward=forward),
+        ensemble=True,
         targets="t2m",
         steps=20,
         recipe={"rollout": 3},

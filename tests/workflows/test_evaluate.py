@@ -78,8 +78,8 @@ def test_levels_and_members_of_a_forecast_are_told_apart():
     truth = DATA.rename(t2m="t850")
     levels = xr.concat([NOISY.t2m - 30, NOISY.t2m], pd.Index([500, 850], name="level")).rename("temperature")
     members = xr.concat([levels + 5, levels], pd.Index([0, 1], name="number")).to_dataset()
-    with pytest.raises(UserError, match="--select number=0"):
-        evaluate(members, truth)
+    bias = [score(evaluate(members, truth, select=each), metric="bias", variable="t850") for each in ({}, "number=1")]
+    np.testing.assert_allclose(bias[0] - bias[1], 2.5, atol=1e-3)
     expected = score(evaluate(NOISY, DATA, metrics="rmse"), variable="t2m")
     np.testing.assert_allclose(
         score(evaluate(members, truth, select="number=1", metrics="rmse"), variable="t850"), expected

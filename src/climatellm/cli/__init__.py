@@ -1,6 +1,7 @@
 """The command line: parsing and printing only. Each command imports its work late, so that `--help` is quick."""
 
 import gc
+import io
 import sys
 
 from climatellm.cli.commands import app
@@ -10,6 +11,8 @@ __all__ = ["main", "run"]
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot hold every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="climatellm")
     except UserError as error:

@@ -1,5 +1,6 @@
 """One function for each command. Its parameters are those of the Python function that it calls."""
 
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -212,7 +213,9 @@ def forecast(
     every: o.Every = None,
     lead: o.Lead = None,
     boundary: Annotated[str | None, option("A wider forecast that drives a regional model's rim.", "F.nc")] = None,
-    variables: Annotated[list[str] | None, option("Write only these of the model's variables.", "NAMES")] = None,
+    variables: Annotated[list[str] | None, option("Only these; for a transfer model, any of DATA's.", "NAMES")] = None,
+    members: o.Members = None,
+    seed: o.Seed = None,
     undamped: o.Undamped = False,
     base: o.Base = None,
     rename: o.Rename = None,
@@ -227,7 +230,15 @@ def forecast(
         raise climatellm.UserError(
             "There is nowhere to put the forecast. Name a file with --out, or a place with --at."
         )
-    written = climatellm.forecast(**_given(locals()))
+    flags = _given(locals())
+    from climatellm.core.progress import log
+    from climatellm.data import live
+
+    if quiet := out and any(map(live.is_named, data)) and not sys.stderr.isatty():  # cron mails whatever is printed
+        log.setLevel("WARNING")
+    written = climatellm.forecast(**flags)
+    if quiet:
+        return
     if at:
         from climatellm.reporting.timetable import as_summary, as_text
 

@@ -13,7 +13,7 @@ def argument(text: str, metavar: str) -> Any:
     return Argument(help=text, metavar=metavar, show_default=False)
 
 
-_DATA = "Files, folders, globs, Zarr stores or a named source such as wb2:5.625."
+_DATA = "Files, folders, globs, Zarr stores or a named source such as wb2:5.625, ecmwf or gfs."
 Data = Annotated[list[str], argument(_DATA, "DATA...")]
 OptionalData = Annotated[list[str] | None, argument(_DATA, "[DATA...]")]
 Overwrite = Annotated[bool, option("Replace the output if it exists.", name="--overwrite")]

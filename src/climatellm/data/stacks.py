@@ -167,10 +167,6 @@ class ForecastFile:
         frames = order[locate(self.starts[order], starts)]
         return (self.stack.read(name, frames, regrid, second, member) for member in range(self.members or 1))
 
-    def read_members(self, name: str, starts: Times, leads: Durations, regrid: Regridder) -> Floats:
-        """(members, starts, leads, H, W), in which a single forecast is one member."""
-        return np.stack(list(self.each_member(name, starts, leads, regrid)))
-
     def read(self, name: str, starts: Times, leads: Durations, regrid: Regridder) -> Floats:
         """(starts, leads, H, W): of an ensemble, its mean."""
         first = next(members := self.each_member(name, starts, leads, regrid))

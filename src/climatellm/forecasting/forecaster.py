@@ -120,7 +120,7 @@ class Forecaster:
         return archive
 
     def for_variables(self, asked: Sequence[str], inventory: Inventory) -> "Forecaster":
-        """A model for any variable, set up for these. Any other stays as it is, and must have them among its outputs."""
+        """A model for any variable, set up for these. Any other stays as it is, and must forecast them."""
         schema = self.schema
         if not self.network.any_variable or not asked:
             if others := [name for name in map(short_name, asked) if name not in schema.outputs]:

@@ -1,7 +1,6 @@
 """The result of `evaluate`, and the files that it becomes."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from climatellm.core.grid import Floats, Grid
 from climatellm.core.output import Output
 from climatellm.core.periods import HOUR, Durations, Times
 from climatellm.forecasting.record import Record
+from climatellm.reporting.spreadsheet import write_csv
 from climatellm.verification.diagnostics import Diagnostics
 from climatellm.verification.scorer import Scorer
 
@@ -52,13 +52,6 @@ class Setting:
     block: int | None
     members: dict[str, int]
     """Of each ensemble."""
-
-
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """A spreadsheet would run text that begins like a formula, so that gets an apostrophe. A box of numbers is safe."""
-    text = [name for name in ("model", "against", "region", "variable") if name in table]
-    guarded = {name: table[name].str.replace(r"^(?![-\d.,]+$)(?=[=+\-@\t\r])", "'", regex=True) for name in text}
-    table.assign(**guarded).to_csv(path, index=False, float_format="%.8g", lineterminator="\n")
 
 
 @dataclass(frozen=True, repr=False)

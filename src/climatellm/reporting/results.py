@@ -12,8 +12,8 @@ from climatellm import __version__
 from climatellm.core.output import Output
 from climatellm.reporting.charts import data_url
 from climatellm.reporting.display import STYLE
-from climatellm.reporting.evaluation import write_csv
 from climatellm.reporting.report import TEMPLATES
+from climatellm.reporting.spreadsheet import write_csv
 from climatellm.reporting.summary import format_lead, format_number
 
 TABLE, PAGE = "results.csv", "report.html"

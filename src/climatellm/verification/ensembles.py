@@ -17,7 +17,7 @@ def fair_crps(errors: Floats) -> Floats:
 
 
 def similar_times(past: Times, valid: Times, count: int) -> Times:
-    """(valid, at most `count`): the past times of the same hour that lie nearest in the year. It may have no columns."""
+    """(valid, at most `count`): the past times of the same hour that lie nearest in the year."""
     hours = np.unique(time_of_day(valid))
     pools = [past[time_of_day(past) == hour] for hour in hours]
     if min(map(len, pools)) >= 2 * _DAYS_APART * count:

@@ -238,4 +238,5 @@ def _side_by_side(before: Floats, after: Floats, plan: Plan) -> str:
         for place, name in enumerate(schema.outputs)
         for lead in shown
     }
-    return f"Validation {'CRPS' if schema.ensemble else 'RMSE, undamped'}:\n{pd.DataFrame.from_dict(rows, 'index').to_string()}"
+    score = "CRPS" if schema.ensemble else "RMSE, undamped"
+    return f"Validation {score}:\n{pd.DataFrame.from_dict(rows, 'index').to_string()}"

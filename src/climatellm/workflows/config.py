@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 from climatellm.core.errors import UserError
 from climatellm.core.output import PathLike
 from climatellm.core.periods import Period
-from climatellm.data import weatherbench
 from climatellm.data.selection import Names, Selection, Text
+from climatellm.data.sources import is_named
 from climatellm.forecasting.hardware import Precision
 from climatellm.forecasting.record import CONFIG
 from climatellm.networks.adapters import Method
@@ -64,7 +64,7 @@ class TrainSettings(Selection):
 
 
 class AdaptSettings(TrainSettings):
-    """`preset`, `ensemble` and `network` are the base's, whatever they say here, so that one file can serve both commands."""
+    """`preset`, `ensemble` and `network` are the base's, whatever they say here, so one file serves both commands."""
 
     method: Method = "lora"
     rank: int | None = Field(None, ge=1, le=1024)
@@ -79,7 +79,7 @@ Kind = TypeVar("Kind", bound=TrainSettings)
 
 def anchored(name: PathLike, folder: Path) -> str:
     """A path that means the same from any working directory."""
-    if weatherbench.is_named(name) or "://" in str(name):
+    if is_named(name) or "://" in str(name):
         return str(name)
     return str((folder / Path(name).expanduser()).resolve())
 

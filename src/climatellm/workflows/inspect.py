@@ -14,6 +14,7 @@ from climatellm.core.errors import UserError, listing
 from climatellm.core.output import PathLike
 from climatellm.core.periods import Period, Times, format_duration, format_time
 from climatellm.core.progress import progress
+from climatellm.data import weatherbench
 from climatellm.data.archive import Archive
 from climatellm.data.inventory import MONTH, Inventory
 from climatellm.data.meaning import PERIOD_ATTRIBUTE
@@ -118,7 +119,7 @@ def _train_command(data: Data, inventory: Inventory, archive: Archive, table: pd
     words += [word for option, value in options.items() if value for word in (option, str(value))]
     for option, pairs in (("--rename", selection.rename), ("--select", selection.select)):
         words += [word for pair in pairs.items() for word in (option, "=".join(pair))]
-    if inventory.remote:
+    if any(map(weatherbench.is_named, as_sources(data))):
         words += ["--train", "2006/2015", "--val", "2016"]
     return f"To train:\n  climatellm train {shlex.join(words)} --out model"
 

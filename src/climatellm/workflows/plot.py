@@ -191,7 +191,7 @@ def plot(
     else:
         subject = f"mean of {file.members} members" if file.members else "forecast"
         displays = [Display.of(name, contestants[0].attributes(name)) for name in names]
-        fields = (each.read(each.prepare(start, leads, names, grid))[0] for each in contestants)
+        fields = (each.read(each.prepare(start, leads, names, grid))[:, 0].mean(0) for each in contestants)
         forecasts = dict(zip(entries, fields, strict=True))
     footnote = _footnote(contestants, start + leads, source)
     frame = Frame(grid, SIMULATED not in footnote)

@@ -32,8 +32,8 @@ def train(
     """Train a model, and save it to `out` if that is given.
 
     `options` are those of the command and of a config file: `variables`, `targets`, `grid`, `region`, `step`, `rename`,
-    `select`, `memory`, `train`, `val`, one of `minutes`, `steps` and `epochs`, `preset`, `ensemble`, `base`, `seed`, `device`, `precision`,
-    `overwrite`, and the tables `network` and `recipe` as dictionaries.
+    `select`, `memory`, `train`, `val`, one of `minutes`, `steps` and `epochs`, `preset`, `ensemble`, `base`, `seed`,
+    `device`, `precision`, `overwrite`, and the tables `network` and `recipe` as dictionaries.
     """
     return run(data, combine(config, options | {"out": None if out is None else os.fspath(out)}, TrainSettings))
 

@@ -56,7 +56,7 @@ class Attention(nn.Module):
 
 
 class ClimODE(Network):
-    """The first velocity comes from the frames by a convolution, where its authors fit one to each sample beforehand."""
+    """A network gives the first velocity, where its authors fit one to each sample beforehand."""
 
     Settings = ClimODESettings
     settings: ClimODESettings
