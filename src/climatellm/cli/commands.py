@@ -13,6 +13,10 @@ from climatellm.cli.options import argument, option
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 _INTERRUPTED = 130
+_STUDIES = (
+    "ClimateLLM's skill, efficiency, few-shot, zero-shot, ablation, depth or case-study; the MENA paper's methods, "
+    "lead-times, ranks, lora-targets, adapt-cost or bias-maps; or all."
+)
 
 
 def _given(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -163,11 +167,11 @@ def adapt(
 
 @app.command()
 def experiment(
-    name: Annotated[str, argument("methods, lead-times, ranks, lora-targets, adapt-cost or bias-maps.", "NAME")],
+    name: Annotated[str, argument(_STUDIES, "NAME")],
     data: o.Data,
     out: Annotated[str, option("The folder for results.csv and report.html.", "DIR")],
     region: Annotated[str | None, option("The region to adapt to. Default: mena.", "AREA")] = None,
-    base: Annotated[str | None, option("A global model to use. Default: one is trained.", "MODEL")] = None,
+    base: Annotated[str | None, option("A global model to adapt. Default: one is trained.", "MODEL")] = None,
     seeds: Annotated[int | None, option("How often to repeat it. Default: 1.", "N")] = None,
     period: Annotated[str | None, option("Of the scored starts. Default: all after validation.", "A/B")] = None,
     every: o.Every = None,

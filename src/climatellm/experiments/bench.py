@@ -5,13 +5,14 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import psutil
 import tomli_w
@@ -20,16 +21,29 @@ from matplotlib.figure import Figure
 from climatellm import adapt, evaluate, load, train
 from climatellm.core.errors import UserError
 from climatellm.core.output import Output
+from climatellm.core.periods import HOUR, format_time
 from climatellm.core.progress import log
+from climatellm.data.inventory import Inventory
+from climatellm.data.selection import Reading, Selection
 from climatellm.data.sources import Data, as_sources
 from climatellm.forecasting.forecaster import Forecaster
 
-_READING = ("rename", "select", "memory")
+_CONVERGED = 1.01
+_METRICS = "rmse", "acc", "acc_mean_map"
+_OWN_TO_PRESET = "network", "recipe", "ensemble"
+
+
+def _merged(settings: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    return (
+        settings
+        | options
+        | {table: settings.get(table, {}) | options.get(table, {}) for table in ("network", "recipe")}
+    )
 
 
 @dataclass
 class Bench:
-    """One seed of one study. The dictionaries are keywords for `train`, `adapt` and `evaluate`."""
+    """One seed of the studies. The dictionaries are keywords for `train`, `adapt` and `evaluate`."""
 
     data: Data
     folder: Path
@@ -42,76 +56,119 @@ class Bench:
 
     @property
     def region(self) -> str:
+        """The one to adapt to."""
         return str(self.adapting["region"])
 
     @property
     def reading(self) -> dict[str, Any]:
-        return {key: value for key, value in self.training.items() if key in _READING}
+        return {key: value for key, value in self.training.items() if key in Reading.model_fields}
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        return Inventory(
+            self.data, Selection.parse({k: v for k, v in self.training.items() if k in Selection.model_fields})
+        )
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        return self.inventory.names(self.training["variables"])
+
+    def hours(self, wanted: Sequence[int]) -> tuple[int, ...]:
+        """Those leads that the step allows, or else the step."""
+        step = self.inventory.training_step(self.variables)
+        return tuple(hour for hour in wanted if not hour * HOUR % step) or (int(step // HOUR),)
+
+    def case_start(self, papers: str, lead: np.timedelta64, model: Forecaster) -> str:
+        """`--start`; or the paper's start, if the data has it and the model did not see it; or the first such."""
+        times = model.open(self.inventory).common_times
+        ends = max(period.stop for period in model.record.seen_periods)
+        unseen = times[(times >= ends) & np.isin(times + lead, times)]
+        if not self.start and not len(unseen):
+            raise UserError(
+                "The data holds no case after the periods that the models saw. Give later data, or --start."
+            )
+        return self.start or format_time(start if (start := np.datetime64(papers, "s")) in unseen else unseen[0])
+
+    def _load(self, path: Path) -> Forecaster:
+        return load(path, device=self.training["device"])
 
     def _once(self, name: str, make: Callable[[Path], Forecaster]) -> Forecaster:
         """A model's folder appears only when it is whole, so one that is there is done."""
         if (path := self.folder / name).exists():
-            return load(path, device=self.training["device"])
+            return self._load(path)
         log.info(f"\n== {name} ({self.folder.name})")
         if (model := make(path)).record.outcome.ending == "interrupted":
             shutil.rmtree(path)
             raise KeyboardInterrupt
         return model
 
+    def _training(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The user's `[network]` and `[recipe]` describe the user's preset, and no other."""
+        own = options.get("preset", self.training["preset"]) == self.training["preset"]
+        return _merged(
+            {key: value for key, value in self.training.items() if own or key not in _OWN_TO_PRESET}, options
+        )
+
+    def trained(self, name: str, **options: Any) -> Forecaster:
+        return self._once(name, lambda path: train(self.data, path, **self._training(options)))
+
+    @property
+    def base_names(self) -> tuple[str, ...]:
+        return () if self.given_base else (self.training["preset"],)
+
     @cached_property
     def base(self) -> Forecaster:
-        if self.given_base:
-            return load(self.given_base, device=self.training["device"])
-        return self._once("global", lambda path: train(self.data, path, **self.training))
-
-    def _adapting(self, options: dict[str, Any]) -> dict[str, Any]:
-        return self.adapting | options | {"recipe": self.adapting["recipe"] | options.get("recipe", {})}
+        return self._load(self.given_base) if self.given_base else self.trained(*self.base_names)
 
     def adapted(self, name: str, **options: Any) -> Forecaster:
         base = self.base
-        return self._once(name, lambda path: adapt(base, self.data, path, **self._adapting(options)))
+        return self._once(name, lambda path: adapt(base, self.data, path, **_merged(self.adapting, options)))
 
-    def from_scratch(self) -> Forecaster:
-        """The base's kind of network, on the base's periods, trained on the region alone."""
-        alike = {key: self.base.record.config.get(key) for key in ("preset", "variables", "targets", "grid", "step")}
-        periods = {key: self.training.get(key) or self.base.record.config[key] for key in ("train", "val")}
-        options = self.training | alike | periods | {"region": self.region}
-        return self._once("scratch", lambda path: train(self.data, path, **options))
-
-    def adapted_apart(self, name: str, **options: Any) -> tuple[Forecaster, float]:
-        """As `adapted`, but in a process of its own, with that process's peak memory in megabytes."""
+    def _run_apart(self, command: list[str], settings: dict[str, Any], path: Path) -> Forecaster:
+        """In a process of its own, whose peak memory is noted beside the model."""
         paths = [str(source) for source in as_sources(self.data) if isinstance(source, str | os.PathLike)]
         if len(paths) < len(as_sources(self.data)):
             raise UserError("This study runs each model in a process of its own, so it needs the data as files.")
-        note, config = self.folder / f"{name}.megabytes", self.folder / f"{name}.toml"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        (config := Path(f"{path}.toml")).write_text(tomli_w.dumps(settings), "utf-8")
+        command = [sys.executable, "-m", "climatellm", *command, *paths, "--config", str(config), "--out", str(path)]
+        process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL), 0
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, process.memory_info().rss)
+            time.sleep(0.02)
+        if process.returncode:
+            raise UserError(f"Its process ended with status {process.returncode}.")
+        Path(f"{path}.megabytes").write_text(str(peak / 1e6))
+        return self._load(path)
 
-        def make(path: Path) -> Forecaster:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            config.write_text(tomli_w.dumps(self._adapting(options)), "utf-8")
-            command = ["adapt", self.base.lineage[0].path, *paths, "--config", config, "--out", path]
-            process, peak = (
-                psutil.Popen([sys.executable, "-m", "climatellm", *map(str, command)], stdout=subprocess.DEVNULL),
-                0,
-            )
-            while process.poll() is None:
-                with suppress(psutil.Error):
-                    peak = max(peak, process.memory_info().rss)
-                time.sleep(0.02)
-            if process.returncode:
-                raise UserError(f"Adapting {name} ended with status {process.returncode}. Its message is above.")
-            note.write_text(str(peak / 1e6))
-            return load(path, device=self.training["device"])
-
-        if not note.exists():
+    def costs(self, name: str, adapting: bool, **options: Any) -> pd.DataFrame:
+        """Of training or adapting. Converged is within 1% of its own best."""
+        if not (note := self.folder / f"{name}.megabytes").exists():
             shutil.rmtree(self.folder / name, ignore_errors=True)
-        return self._once(name, make), float(note.read_text())
+        command = ["adapt", str(self.base.lineage[0].path)] if adapting else ["train"]
+        settings = _merged(self.adapting, options) if adapting else self._training(options)
+        outcome = self._once(name, lambda path: self._run_apart(command, settings, path)).record.outcome
+        converged = next(check for check in outcome.checks if check.error <= _CONVERGED * outcome.best.error)
+        costs = {
+            "weights trained": outcome.weights,
+            "peak memory (MB)": float(note.read_text()),
+            "seconds per epoch": outcome.stepping / outcome.epochs if outcome.epochs else np.nan,
+            "seconds to converge": converged.seconds,
+            "validation error": outcome.best.error,
+        }
+        return pd.DataFrame({"metric": list(costs), "value": list(costs.values())})
 
-    def scores(self, name: str, model: Forecaster, hours: tuple[int, ...]) -> pd.DataFrame:
-        """RMSE and ACC in the region, after all that the model has seen."""
-        if not (path := self.folder / f"{name}.csv").exists():
-            options = self.reading | self.scoring | {"region": self.region, "lead": f"{max(hours)}h", "metrics": "acc"}
-            scores = evaluate(model, self.data, **options).scores
-            scores = scores[(scores["model"] == "forecast") & scores["lead_hours"].isin(hours)]
+    def scores(
+        self, name: str, model: Callable[[], Forecaster], hours: Sequence[int], of: str = "forecast", **options: Any
+    ) -> pd.DataFrame:
+        """After all that the model has seen: its own, or those `of` a baseline beside it."""
+        path = self.folder / f"{name}-{'region' if 'region' in options else 'all'}-{max(hours)}h.csv"
+        if not path.exists():
+            options = self.reading | self.scoring | {"lead": f"{max(hours)}h", "metrics": _METRICS} | options
+            scores = evaluate(model(), self.data, **options).scores
             with Output(path).staged() as draft:
-                scores[["variable", "lead_hours", "metric", "value"]].to_csv(draft, index=False)
-        return pd.read_csv(path, dtype={"variable": str}, keep_default_na=False, na_values={"value": ""})
+                scores[["model", "region", "variable", "lead_hours", "metric", "value"]].to_csv(draft, index=False)
+        texts = {"variable": str, "region": str}
+        scores = pd.read_csv(path, dtype=texts, keep_default_na=False, na_values={"value": ""})
+        return scores[(scores["model"] == of) & scores["lead_hours"].isin(hours)].drop(columns="model")

@@ -1,76 +1,85 @@
-"""The studies of the MENA paper. Each yields its variants by name, with their rows of results."""
+"""The studies of the MENA paper."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from climatellm import open_data, plot
+from climatellm import plot
 from climatellm.core.errors import UserError
-from climatellm.core.periods import HOUR, format_time
+from climatellm.core.periods import HOUR
 from climatellm.core.region import Region
 from climatellm.experiments.bench import Bench
-
-Rows = Iterator[tuple[str, pd.DataFrame]]
+from climatellm.experiments.study import Variant, Variants
+from climatellm.forecasting.forecaster import Forecaster
 
 _LEADS = (24, 72)
-_PAPERS_CASES = ("2017-06-22T12", "2017-05-20T12")
-"""Of its figures 3 and 4: the heat in Kuwait, and a day in China."""
+_PAPERS_STARTS = ("2017-06-21T12", "2017-05-19T12")
+"""A day before its figures 3 and 4: the heat in Kuwait, and a day in China."""
 _ELSEWHERE = ("east-asia", "north-america", "europe", "ausnz")
-_CONVERGED = 1.01
+_WHOLE = {"layers": ["all"], "also": []}
 
 
-def methods(bench: Bench) -> Rows:
+def _scored(bench: Bench, label: str, name: str, model: Callable[[], Forecaster], hours: Sequence[int]) -> Variant:
+    def rows() -> pd.DataFrame:
+        scores = bench.scores(name, model, bench.hours(hours), region=bench.region)
+        return scores[scores["metric"] != "acc_mean_map"]
+
+    return Variant(label, rows, bench.base_names + (name,) * (name != "global"))
+
+
+def _global(bench: Bench, hours: Sequence[int] = _LEADS) -> Variant:
+    return _scored(bench, "global", "global", lambda: bench.base, hours)
+
+
+def _adapted(bench: Bench, label: str, name: str, hours: Sequence[int] = _LEADS, **options: Any) -> Variant:
+    return _scored(bench, label, name, partial(bench.adapted, name, **options), hours)
+
+
+def methods(bench: Bench) -> Variants:
     """The global model, one trained on the region from scratch, and the four ways to adapt."""
-    yield "global", bench.scores("global", bench.base, _LEADS)
-    yield "scratch", bench.scores("scratch", bench.from_scratch(), _LEADS)
+
+    def from_scratch() -> Forecaster:
+        config = bench.base.record.config
+        alike = {key: config.get(key) for key in ("preset", "variables", "targets", "grid", "step")}
+        periods = {key: bench.training.get(key) or config[key] for key in ("train", "val")}
+        return bench.trained("scratch", **alike, **periods, region=bench.region)
+
+    yield _global(bench)
+    yield _scored(bench, "scratch", "scratch", from_scratch, _LEADS)
     for method in ("full", "lora", "glora", "head"):
-        layers = {"layers": ["all"], "also": []} if method in ("full", "head") else {}
-        yield method, bench.scores(method, bench.adapted(method, method=method, **layers), _LEADS)
+        yield _adapted(bench, method, method, _LEADS, method=method, **(_WHOLE if method in ("full", "head") else {}))
 
 
-def lead_times(bench: Bench) -> Rows:
-    """Table 3: an adapter for each lead from 12 to 72 hours, beside the global model."""
-    step = bench.base.schema.step
-    hours = tuple(hour for hour in range(12, 73, 12) if not hour * HOUR % step)
-    yield "global", bench.scores("global", bench.base, hours)
+def lead_times(bench: Bench) -> Variants:
+    """The MENA paper's table 3: an adapter for each lead from 12 to 72 hours, beside the global model."""
+    step = bench.inventory.training_step(bench.variables)
+    yield _global(bench, hours := bench.hours(range(12, 73, 12)))
     for hour in hours:
         recipe = {"leads": [f"{hour}h"], "rollout": int(hour * HOUR // step)}
-        yield "adapted to its lead", bench.scores(f"lead-{hour}", bench.adapted(f"lead-{hour}", recipe=recipe), (hour,))
+        yield _adapted(bench, "adapted to its lead", f"lead-{hour}", (hour,), recipe=recipe)
 
 
-def ranks(bench: Bench) -> Rows:
-    """Table 4: the rank of LoRA."""
+def ranks(bench: Bench) -> Variants:
+    """The MENA paper's table 4: the rank of LoRA."""
     for rank in (2, 4, 8, 16, 32):
-        yield (
-            f"rank {rank}",
-            bench.scores(f"rank-{rank}", bench.adapted(f"rank-{rank}", method="lora", rank=rank), _LEADS),
-        )
+        yield _adapted(bench, f"rank {rank}", f"rank-{rank}", method="lora", rank=rank)
 
 
-def lora_targets(bench: Bench) -> Rows:
-    """Table 5: LoRA on attention alone, and on the first or both feed-forward layers too, at one rank."""
-    rank = bench.adapting.get("rank", 16)
+def lora_targets(bench: Bench) -> Variants:
+    """The MENA paper's table 5: LoRA on attention alone, and on one or both feed-forward layers too, at one rank."""
     for layers in (["attention"], ["attention", "fc1"], ["attention", "fc1", "fc2"]):
         name = "+".join(layers)
-        yield name, bench.scores(name, bench.adapted(name, method="lora", rank=rank, layers=layers), _LEADS)
+        yield _adapted(bench, name, name, method="lora", rank=bench.adapting.get("rank", 16), layers=layers)
 
 
-def adapt_cost(bench: Bench) -> Rows:
-    """Table 6: weights, memory and time of LoRA and of full fine-tuning. Converged is within 1% of its own best."""
-    for method, options in (("full", {"layers": ["all"]}), ("lora", {})):
-        model, megabytes = bench.adapted_apart(method, method=method, **options)
-        outcome = model.record.outcome
-        converged = next(check for check in outcome.checks if check.error <= _CONVERGED * outcome.best.error)
-        costs = {
-            "weights trained": outcome.weights,
-            "peak memory (MB)": megabytes,
-            "seconds per step": outcome.stepping / max(outcome.steps, 1),
-            "seconds to converge": converged.seconds,
-            "validation error": outcome.best.error,
-        }
-        yield method, pd.DataFrame({"metric": list(costs), "value": list(costs.values())})
+def adapt_cost(bench: Bench) -> Variants:
+    """The MENA paper's table 6: weights, memory and time of LoRA and of full fine-tuning."""
+    for method, options in (("full", _WHOLE), ("lora", {})):
+        rows = partial(bench.costs, name := f"cost-{method}", True, method=method, **options)
+        yield Variant(method, rows, (*bench.base_names, name))
 
 
 def _elsewhere(bench: Bench) -> Iterator[str]:
@@ -82,28 +91,24 @@ def _elsewhere(bench: Bench) -> Iterator[str]:
                 yield name
 
 
-def bias_maps(bench: Bench) -> Rows:
-    """Figures 3 and 4: the adapter's and the global model's errors at 24 hours, in its region and in another."""
-    base, adapter = bench.base, bench.adapted("adapter")
-    variable = "t2m" if "t2m" in base.schema.outputs else base.schema.outputs[0]
-    times = open_data(bench.data, variables=variable, **bench.reading)["time"].values.astype("M8[s]")
-    lead, ends = 24 * HOUR, max(period.stop for period in adapter.record.seen_periods)
-    unseen = times[(times >= ends) & np.isin(times + lead, times)]
-    if not bench.start and not len(unseen):
-        raise UserError("The data holds no day after the periods that the models saw. Give later data, or --start.")
-    for region, case in zip((bench.region, *_elsewhere(bench)), _PAPERS_CASES, strict=False):
-        papers = np.datetime64(case, "s") - lead
-        start = bench.start or format_time(papers if papers in unseen else unseen[0])
-        ours, theirs = (
-            model.forecast(bench.data, start=start, lead=lead, **bench.reading) for model in (adapter, base)
-        )
-        options = bench.reading | {"region": region, "variables": variable, "lead": "24h"}
-        bench.figures[f"Region {region}"] = plot(ours, bench.data, against={"global": theirs}, **options)
-    for name, model in (("global", base), ("adapter", adapter)):
-        yield name, bench.scores(name, model, _LEADS)
+def bias_maps(bench: Bench) -> Variants:
+    """The MENA paper's figures 3 and 4: errors of the adapter and the global model, in its region and in another."""
+    scored = _adapted(bench, "adapter", "adapter")
+
+    def drawn() -> pd.DataFrame:
+        base, adapter, lead = bench.base, bench.adapted("adapter"), bench.hours([24])[0] * HOUR
+        variable = "t2m" if "t2m" in base.schema.outputs else base.schema.outputs[0]
+        for region, papers in zip((bench.region, *_elsewhere(bench)), _PAPERS_STARTS, strict=False):
+            start = bench.case_start(papers, lead, adapter)
+            ours, theirs = (
+                each.forecast(bench.data, start=start, lead=lead, **bench.reading) for each in (adapter, base)
+            )
+            options = bench.reading | {"region": region, "variables": variable, "lead": f"{lead // HOUR}h"}
+            bench.figures[f"Region {region}"] = plot(ours, bench.data, against={"global": theirs}, **options)
+        return scored.rows()
+
+    yield _global(bench)
+    yield scored._replace(rows=drawn)
 
 
-STUDIES: dict[str, Callable[[Bench], Rows]] = {
-    study.__name__.replace("_", "-"): study
-    for study in (methods, lead_times, ranks, lora_targets, adapt_cost, bias_maps)
-}
+STUDIES = methods, lead_times, ranks, lora_targets, adapt_cost, bias_maps

@@ -1,8 +1,10 @@
-"""Running a study over its seeds, in a folder that remembers how far it came."""
+"""Running studies over their seeds, in a folder that remembers how far it came."""
 
 import json
 import os
 import shutil
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,19 @@ import pandas as pd
 
 from climatellm.core.errors import UserError, did_you_mean, listing
 from climatellm.core.output import Output, PathLike
+from climatellm.core.progress import log
 from climatellm.core.region import Region
 from climatellm.data.sources import Data, as_sources, files_in
+from climatellm.experiments import mena, saed
 from climatellm.experiments.bench import Bench
-from climatellm.experiments.mena import STUDIES
-from climatellm.reporting.results import PAGE, TABLE, Results
-from climatellm.workflows.config import AdaptSettings, TrainSettings, anchored, combine
+from climatellm.experiments.study import Variant
+from climatellm.forecasting.hardware import Hardware
+from climatellm.networks.presets import find_preset
+from climatellm.reporting.results import COLUMNS, PAGE, TABLE, Results, Section
+from climatellm.training.recipe import Recipe
+from climatellm.workflows.config import DEFAULT_MINUTES, AdaptSettings, TrainSettings, anchored, combine
+
+STUDIES = {study.__name__.replace("_", "-"): study for study in (*saed.STUDIES, *mena.STUDIES)}
 
 _SETTINGS, _RUNS = "settings.json", "runs"
 _MOST_SEEDS = 100
@@ -36,6 +45,70 @@ def _open_folder(out: PathLike, settings: dict[str, Any], overwrite: bool, input
     return folder
 
 
+class _Clock:
+    """Says how long the rest will take: at first by the budget, and then by the models that it has timed."""
+
+    def __init__(self, work: Sequence[tuple[Bench, Variant]], minutes: float | None) -> None:
+        self.folders = {bench.folder / name for bench, variant in work for name in variant.models}
+        self.began, self.first = time.monotonic(), self.left
+        self.said = self.first
+        time_ = f"{self.first * minutes:.3g} minutes at most, and then scoring" if minutes else "timed by the first"
+        log.info(f"{self.first} of {len(self.folders)} models to train: {time_}.")
+
+    @property
+    def left(self) -> int:
+        return sum(not folder.exists() for folder in self.folders)
+
+    def tick(self) -> None:
+        if 0 < (left := self.left) < self.said:
+            self.said, each = left, (time.monotonic() - self.began) / (self.first - left)
+            log.info(f"{left} models to go, in about {left * each / 60:.0f} minutes.")
+
+
+def _rows(variant: Variant) -> pd.DataFrame:
+    """A model that fails or does not fit is marked so, and the rest go on."""
+    try:
+        rows = variant.rows()
+    except (UserError, MemoryError, RuntimeError) as error:
+        log.warning(f"{variant.name} failed: {error}")
+        rows = pd.DataFrame({"failure": [str(error).partition("\n")[0] or type(error).__name__]})
+    line, x = variant.curve or (None, None)
+    return rows.assign(variant=variant.name, line=line, x=x)
+
+
+def _run(names: Sequence[str], benches: Sequence[Bench], minutes: float | None) -> list[Section]:
+    work = {name: [(bench, each) for bench in benches for each in STUDIES[name](bench)] for name in names}
+    clock, sections = _Clock([job for jobs in work.values() for job in jobs], minutes), []
+    for name, jobs in work.items():
+        parts = []
+        for bench, variant in jobs:
+            parts.append(_rows(variant).assign(study=name, seed=bench.training["seed"]))
+            clock.tick()
+        rows = pd.concat(parts, ignore_index=True).reindex(columns=[*COLUMNS, "line", "x"])
+        study, figures = STUDIES[name], dict(benches[0].figures)
+        benches[0].figures.clear()
+        sections.append(Section(name, study.__doc__ or "", rows, figures, saed.AXES.get(study, "")))
+    if all(section.rows["failure"].notna().all() for section in sections):
+        raise UserError(next(iter(sections[0].failures.values())))
+    return sections
+
+
+def _facts(bench: Bench, names: Sequence[str], seeds: int, paths: Sequence[str]) -> dict[str, str]:
+    training, inventory = bench.training, bench.inventory
+    budget = next((f"{training[key]:g} {key}" for key in ("minutes", "steps", "epochs") if key in training), None)
+    facts = {
+        "Data": inventory.open(bench.variables, maps=False).source or listing(paths, 4),
+        "Periods": f"training {training.get('train', 'by default')}, validation {training.get('val', 'by default')}",
+        "Budget": f"{budget or f'{DEFAULT_MINUTES:g} minutes'} for each model, on "
+        f"{Hardware.choose(training['device'], training['precision'])}",
+        "Scored": f"{bench.scoring['period'] or 'all after validation'}, every {bench.scoring['every'] or '12h'}",
+        "Seeds": f"{seeds}" + "; a figure is their mean, with half their range" * (seeds > 1),
+    }
+    if any(STUDIES[name] in mena.STUDIES for name in names):
+        facts["Adapted"] = f"to {bench.region} and scored there, from {bench.given_base or 'a model of that budget'}"
+    return facts
+
+
 def experiment(
     name: str,
     data: Data,
@@ -50,15 +123,15 @@ def experiment(
     overwrite: bool = False,
     **options: Any,
 ) -> Results:
-    """Run a study, and write results.csv and report.html to `out`. Run again, it goes on where it stopped.
+    """Run a study, or `all`, and write results.csv and report.html to `out`. Run again, it goes on where it stopped.
 
     `options` are those of `train`, and every model gets the same budget. `region` is the one to adapt to, by default
-    `mena`. `base` is a global model to use, where one would otherwise be trained. `period` and `every` choose the
-    starts that are scored, and `start` the case that is drawn.
+    `mena`; in a study that adapts nothing, it crops the data. `base` is a global model to adapt, where one would
+    otherwise be trained. `period` and `every` choose the starts that are scored, and `start` the case that is drawn.
     """
-    if name not in STUDIES:
+    if name not in (*STUDIES, "all"):
         raise UserError(
-            f"There is no experiment '{name}'.{did_you_mean(name, STUDIES)} Choose from {listing(STUDIES)}."
+            f"There is no experiment '{name}'.{did_you_mean(name, STUDIES)} Choose from {listing(STUDIES)}, all."
         )
     if not 1 <= seeds <= _MOST_SEEDS:
         raise UserError(f"--seeds must be from 1 to {_MOST_SEEDS}.")
@@ -68,7 +141,12 @@ def experiment(
         combine(config, options, kind).model_dump(mode="json", exclude_none=True, exclude=unwanted)
         for kind in (TrainSettings, AdaptSettings)
     )
-    training.pop("region", None)
+    names = list(STUDIES) if name == "all" else [name]
+    if any(STUDIES[each] in mena.STUDIES for each in names):
+        training.pop("region", None)
+    preset = find_preset(training["preset"])
+    preset.configure(training["network"])
+    Recipe.parse({**preset.recipe, **training["recipe"]}, "recipe")
     Region.parse(adapting.setdefault("region", "mena"))
     given = None if base is None else Path(base).expanduser().resolve()
     files, scoring = files_in(data), {"period": period, "every": every}
@@ -85,29 +163,15 @@ def experiment(
         "inputs": stamps,
         **scoring,
     }
+    probe = Bench(data, Path(), training, adapting, scoring, given, start)
+    facts = _facts(probe, names, seeds, paths)
     folder = _open_folder(out, settings, overwrite, [*files, *([given] if given else [])])
 
-    rows, benches = [], []
-    for seed in range(training["seed"], training["seed"] + seeds):
-        runs = folder / _RUNS / f"seed-{seed}"
-        benches.append(
-            bench := Bench(data, runs, training | {"seed": seed}, adapting | {"seed": seed}, scoring, given, start)
-        )
-        rows += [
-            table.assign(variant=variant, seed=seed, region=bench.region) for variant, table in STUDIES[name](bench)
-        ]
-    budget = next(
-        (f"{adapting[key]:g} {key}" for key in ("minutes", "steps", "epochs") if key in adapting), "5 minutes"
-    )
-    record = benches[0].base.record
-    facts = {
-        "Region": adapting["region"],
-        "Base": f"preset {record.config['preset']}, trained on {record.seen[0]} and validated on {record.seen[1]}",
-        "Data": record.source or listing(paths, 4),
-        "Budget": f"{budget} for each model{' but the given base' * bool(given)}, on {benches[0].base.hardware}",
-        "Scored": f"{period or 'all that follows validation'}, in the region",
-        "Seeds": f"{seeds}" + "; a figure is their mean, with half their range" * (seeds > 1),
-    }
-    results = Results(name, STUDIES[name].__doc__ or "", facts, pd.concat(rows, ignore_index=True), benches[0].figures)
+    benches = [
+        Bench(data, folder / _RUNS / f"seed-{n}", training | {"seed": n}, adapting | {"seed": n}, scoring, given, start)
+        for n in range(training["seed"], training["seed"] + seeds)
+    ]
+    minutes = None if training.keys() & {"steps", "epochs"} else training.get("minutes", DEFAULT_MINUTES)
+    results = Results(name, facts, _run(names, benches, minutes))
     results.write(folder)
     return results

@@ -39,6 +39,8 @@ class Outcome(BaseModel):
 
     ending: Ending
     steps: int
+    epochs: float
+    """Passes over the training period that the steps amount to."""
     seconds: float
     stepping: float
     """The part of `seconds` that went into training steps."""

@@ -146,11 +146,6 @@ class Network(nn.Module):
                 fields[place] = inputs.frames[:, -1, index] + fields[place] * inputs.change[index]
         return torch.stack(fields, 1)
 
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        """The weights for Muon to train: by default those of all linear and convolution layers but the outer two."""
-        layers = [layer for layer in self.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-        return [layer.weight for layer in layers[1:-1] if isinstance(layer.weight, nn.Parameter)]
-
     def augment(self, window: Tensor, maps: Tensor, hours: float, grid: Grid) -> Tensor:
         """Made-up variety in training: (B, frames and truth, V, H, W), `hours` apart and NaN where masked."""
         return window

@@ -76,7 +76,3 @@ class HybridNetwork(Network):
         for block in self.blocks:
             x = block(x, inputs.grid)
         return Prediction(self.advance(inputs, unpatch(self.head(x), self.patch, inputs.grid)))
-
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        local = (block for block in self.blocks if isinstance(block, LocalBlock))
-        return [weight for block in local for weight in block.parameters() if weight.ndim > 1]

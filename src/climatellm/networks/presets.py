@@ -14,7 +14,7 @@ from climatellm.networks.contract import Network, NetworkSettings
 from climatellm.networks.hybrid import HybridNetwork
 from climatellm.networks.saed.gpt2 import GPT2Network
 from climatellm.networks.saed.paper import PaperNetwork
-from climatellm.networks.transfer import TransferNetwork
+from climatellm.networks.transfer import PaperTransferNetwork, TransferNetwork
 from climatellm.networks.vit import ViT
 
 ENTRY_POINTS = "climatellm.networks"
@@ -32,15 +32,16 @@ class Preset:
         return self.network.Settings.parse({**self.settings, **settings}, "network")
 
 
-_DIRECT = {"rollout": 12, "rate": 2e-3, "muon_rate": 4e-3}
-_LARGE = {"rate": 5e-4, "muon_rate": 1e-3}
+_DIRECT = {"rollout": 12, "rate": 4e-3}
+_LARGE = {"rate": 1e-3}
 _PUBLISHED_ODE = {"widths": (128,) * 5 + (64,) * 4, "patch": 1, "substeps": 6}
 
 _PRESETS = {
     "default": Preset(HybridNetwork),
-    "paper": Preset(PaperNetwork, recipe={"rate": 5e-3, "muon_rate": 1e-2, "batch": 4}),
-    "gpt2": Preset(GPT2Network, recipe={"rate": 3e-3, "muon_rate": 1e-3, "batch": 4, "rollout_from": 0.85}),
+    "paper": Preset(PaperNetwork, recipe={"rate": 1e-2, "batch": 4}),
+    "gpt2": Preset(GPT2Network, recipe={"rate": 3e-3, "batch": 4, "rollout_from": 0.85}),
     "transfer": Preset(TransferNetwork),
+    "transfer-paper": Preset(PaperTransferNetwork, recipe={"rate": 1e-2, "batch": 4}),
     "vit": Preset(ViT, recipe=_DIRECT),
     "resnet": Preset(HybridNetwork, {"spectral_blocks": 0}),
     "linear": Preset(LinearNetwork),
@@ -49,8 +50,10 @@ _PRESETS = {
     "climode": Preset(ClimODE),
     "vit-published": Preset(ViT, {"width": 1024, "depth": 8, "attention_heads": 16}, _DIRECT | _LARGE),
     "afno-published": Preset(AFNO, {"width": 768, "depth": 12, "groups": 8, "expansion": 4}, _LARGE),
-    "node-published": Preset(NODE, _PUBLISHED_ODE, _LARGE),
-    "climode-published": Preset(ClimODE, _PUBLISHED_ODE | {"emission_widths": (128,) * 3 + (64,) * 3}, _LARGE),
+    "node-published": Preset(NODE, _PUBLISHED_ODE, _LARGE | {"batch": 2}),
+    "climode-published": Preset(
+        ClimODE, _PUBLISHED_ODE | {"emission_widths": (128,) * 3 + (64,) * 3}, _LARGE | {"batch": 2}
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""The `transfer` preset: the default network on one variable at a time, which it knows only by its recent frames."""
+"""The `transfer` preset: a network on one variable at a time, which it knows only by its recent frames."""
 
 import math
 from dataclasses import replace
@@ -12,21 +12,28 @@ from torch import Tensor
 from torch.nn import functional
 
 from climatellm.core.grid import Grid
-from climatellm.networks.contract import Inputs, Prediction, Signature, Workload
+from climatellm.networks.contract import Inputs, Network, NetworkSettings, Prediction, Signature, Workload
 from climatellm.networks.hybrid import HybridNetwork, HybridSettings
+from climatellm.networks.saed.paper import PaperNetwork, PaperSettings
 
 _GEOMETRY = 3
 """Forcings besides the static maps: two of latitude, and the mask."""
 
 
-class TransferSettings(HybridSettings):
+class AnyVariableSettings(NetworkSettings):
     history: int = Field(6, ge=2, le=64)
     variety: float = Field(0.7, ge=0, le=1)
     """The share of training windows that get made-up daily cycles and patterns."""
 
+
+class TransferSettings(AnyVariableSettings, HybridSettings):
     def sized(self, workload: Workload) -> Self:
         """Narrower than the default, since it has one variable to carry and is run once for each."""
         return super().sized(replace(workload, effort=workload.effort / 8))
+
+
+class PaperTransferSettings(AnyVariableSettings, PaperSettings):
+    pass
 
 
 def _patterns(count: int, grid: Grid, cells: int, like: Tensor) -> Tensor:
@@ -35,14 +42,16 @@ def _patterns(count: int, grid: Grid, cells: int, like: Tensor) -> Tensor:
     return 1.5 * functional.interpolate(coarse, grid.shape, mode="bilinear")[:, 0]
 
 
-class TransferNetwork(HybridNetwork):
-    """No weight belongs to a variable, and an offset or a factor on the frames carries over to the forecast."""
+class AnyVariable(Network):
+    """Put before a network among a class's bases, this runs it on each variable alone.
 
-    Settings = TransferSettings
-    settings: TransferSettings
+    No weight belongs to a variable, and an offset or a factor on the frames carries over to the forecast.
+    """
+
+    settings: AnyVariableSettings
     any_variable = True
 
-    def __init__(self, signature: Signature, settings: TransferSettings) -> None:
+    def __init__(self, signature: Signature, settings: AnyVariableSettings) -> None:
         one = ("any",)
         super().__init__(replace(signature, inputs=one, outputs=one, forcings=_GEOMETRY + signature.maps), settings)
 
@@ -91,3 +100,12 @@ class TransferNetwork(HybridNetwork):
         fields = fields + chosen * (2 * draw() * cycle + 4 * draw() * pattern())
         hidden = (draw(self.settings.variety / 6) != 0) & (_patterns(count, grid, 6, fields)[:, None] > 0.3)
         return rearrange(fields.masked_fill(hidden, torch.nan), "(b v) t h w -> b t v h w", v=window.shape[2])
+
+
+class TransferNetwork(AnyVariable, HybridNetwork):
+    Settings = TransferSettings
+
+
+class PaperTransferNetwork(AnyVariable, PaperNetwork):
+    Settings = PaperTransferSettings
+    settings: PaperTransferSettings

@@ -156,6 +156,3 @@ class ViT(Network):
         # Change grows about as the root of the lead, so the head's output stays of size one.
         tendency = as_maps(self.head(self.blocks(x)).float()) * (inputs.lead[:, None, None, None] / 6).sqrt()
         return Prediction(self.advance(inputs, tendency) * as_maps(tendency.new_ones(1, len(kept), size**2)))
-
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        return [weight for weight in self.blocks.parameters() if weight.ndim == 2]

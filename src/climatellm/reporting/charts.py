@@ -93,6 +93,17 @@ def by_lead(title: str, label: str, scores: pd.DataFrame, lines: Mapping[str, Li
     return chart
 
 
+def by_setting(title: str, label: str, rows: pd.DataFrame, lines: Mapping[str, Line]) -> Chart:
+    """For each `line` of `rows`, the mean `value` at each `x`, and its range."""
+    with (chart := Chart(title)).drawing(label, "RMSE") as axes:
+        for name, own in rows.groupby("line"):
+            values, line = own.groupby("x")["value"].agg(["mean", "min", "max"]), lines[str(name)]
+            axes.plot(values["mean"], marker="o", markersize=3, **line.style)
+            axes.fill_between(values.index, values["min"], values["max"], color=line.colour, alpha=0.15, linewidth=0)
+        axes.set(xticks=sorted(set(rows["x"])), ylim=(0, None))
+    return chart
+
+
 def rank_histogram(title: str, shares: Floats) -> Chart:
     with (chart := Chart(title)).drawing("Members below the truth", "Share of the area (%)") as axes:
         axes.bar(np.arange(len(shares)), 100 * shares, color=FIRST.colour)

@@ -1,6 +1,7 @@
 """The results of an experiment, as tables and a page."""
 
 import io
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,18 +11,20 @@ from matplotlib.figure import Figure
 
 from climatellm import __version__
 from climatellm.core.output import Output
-from climatellm.reporting.charts import data_url
+from climatellm.reporting import charts
 from climatellm.reporting.display import STYLE
-from climatellm.reporting.report import TEMPLATES
+from climatellm.reporting.report import MOST_CHARTED, TEMPLATES
 from climatellm.reporting.spreadsheet import write_csv
 from climatellm.reporting.summary import format_lead, format_number
 
 TABLE, PAGE = "results.csv", "report.html"
 
-_COLUMNS = ("variant", "seed", "region", "variable", "lead_hours", "metric", "value")
+COLUMNS = ("study", "variant", "seed", "region", "variable", "lead_hours", "metric", "value", "failure")
 
 
 def _cell(values: "pd.Series[float]") -> str:
+    if (values := values.dropna()).empty:
+        return "–"
     spread = f" ± {format_number((values.max() - values.min()) / 2)}" if len(values) > 1 else ""
     return (f"{values.mean():.4g}" if abs(values.mean()) < 1e4 else f"{values.mean():,.0f}") + spread
 
@@ -29,17 +32,23 @@ def _cell(values: "pd.Series[float]") -> str:
 def _picture(figure: Figure) -> str:
     with matplotlib.rc_context(STYLE):
         figure.savefig(picture := io.BytesIO(), format="png", bbox_inches="tight")
-    return data_url("image/png", picture.getvalue())
+    return charts.data_url("image/png", picture.getvalue())
 
 
-@dataclass(frozen=True, repr=False)
-class Results:
+@dataclass(frozen=True)
+class Section:
+    """One study."""
+
     name: str
     question: str
-    facts: dict[str, str]
     rows: pd.DataFrame
-    """As in results.csv."""
+    """With `COLUMNS`, and the `line` and `x` of each variant that is a point of a chart."""
     figures: dict[str, Figure]
+    axis: str = ""
+
+    @property
+    def failures(self) -> dict[str, str]:
+        return dict(self.rows.dropna(subset="failure")[["variant", "failure"]].to_numpy())
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -47,22 +56,52 @@ class Results:
 
         def table(rows: pd.DataFrame, column: str) -> pd.DataFrame:
             cells = rows.groupby(["variant", column], sort=False)["value"].agg(_cell).unstack(sort=False)
-            return cells.rename_axis(index=None, columns=None).fillna("–")
+            shown = [name for name in dict.fromkeys(self.rows["variant"]) if name in (*cells.index, *self.failures)]
+            return cells.fillna("–").reindex(shown, fill_value="failed").rename_axis(index=None, columns=None)
 
-        if "variable" not in self.rows:
-            return {"Costs": table(self.rows, "metric")}
-        rows = self.rows.sort_values("lead_hours", kind="stable")
+        rows = self.rows.dropna(subset="metric")
+        if rows["variable"].isna().all():
+            return {"Costs": table(rows, "metric")} if len(rows) else {}
         return {
-            f"{str(metric).upper()} at {format_lead(part['lead_hours'].iloc[0])}": table(part, "variable")
-            for (metric, _), part in rows.groupby(["metric", "lead_hours"], sort=False)
+            f"{metric if '_' in metric else metric.upper()} at {format_lead(hours)}": table(part, "variable")
+            for metric in dict.fromkeys(rows["metric"])
+            for hours, part in rows[rows["metric"] == metric].groupby("lead_hours")
         }
 
+    @property
+    def lines(self) -> dict[str, charts.Line]:
+        return charts.lines_for(list(dict.fromkeys(self.rows["line"].dropna())))
+
+    def curves(self) -> Iterator[charts.Chart]:
+        """RMSE at the first lead."""
+        rows = self.rows[(self.rows["metric"] == "rmse") & self.rows["line"].notna()]
+        rows = rows[rows["lead_hours"] == rows["lead_hours"].min()]
+        for name, part in list(rows.groupby("variable", sort=False))[:MOST_CHARTED]:
+            title = f"{name}: RMSE at {format_lead(part['lead_hours'].iloc[0])}"
+            yield charts.by_setting(title, self.axis, part, self.lines)
+
+    def __str__(self) -> str:
+        tables = (f"{title}\n{table.to_string()}" for title, table in self.tables.items())
+        return "\n\n".join([self.question, *tables, *(f"{name} failed: {why}" for name, why in self.failures.items())])
+
+
+@dataclass(frozen=True, repr=False)
+class Results:
+    name: str
+    facts: dict[str, str]
+    sections: list[Section]
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        """As in results.csv."""
+        return pd.concat([section.rows[list(COLUMNS)] for section in self.sections], ignore_index=True)
+
     def __repr__(self) -> str:
-        return "\n\n".join([self.question, *(f"{title}\n{table.to_string()}" for title, table in self.tables.items())])
+        return "\n\n\n".join(map(str, self.sections))
 
     def write(self, folder: Path) -> None:
-        pictures = {title: _picture(figure) for title, figure in self.figures.items()}
-        page = TEMPLATES.get_template("experiment.html").render(results=self, pictures=pictures, version=__version__)
+        template = TEMPLATES.get_template("experiment.html")
+        page = template.render(results=self, picture=_picture, version=__version__)
         with Output(folder / TABLE).staged() as table, Output(folder / PAGE).staged() as report:
-            write_csv(self.rows[[name for name in _COLUMNS if name in self.rows]], table)
+            write_csv(self.rows, table)
             report.write_text(page, "utf-8")

@@ -110,7 +110,7 @@ def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Dampin
     change = torch.from_numpy(rollout.output_statistics.change).to(rollout.hardware.device)
     hours, grid = float(rollout.schema.step / HOUR), rollout.schema.grid
     augment = partial(network.augment, maps=rollout.forcings.maps, hours=hours, grid=grid)
-    optimiser = Optimiser(network, recipe, rollout.hardware.dtype)
+    optimiser = Optimiser(network, recipe)
     ending: Ending | None = None if optimiser.weights else "solved"
     step, stepping = 0, 0.0
 
@@ -165,6 +165,7 @@ def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Dampin
     return damping, Outcome(
         ending=ending,
         steps=step,
+        epochs=step * recipe.batch / len(training.starts),
         seconds=seconds,
         stepping=round(stepping, 2),
         weights=sum(map(Tensor.numel, optimiser.weights)),

@@ -1,51 +1,90 @@
-"""Muon for hidden matrices and AdamW for the rest.
+"""SOAP (Vyas et al. 2024) for matrices and kernels, and AdamW for the rest.
 
-`torch.optim.Muon` takes no convolution kernels, and works in bfloat16 even on processors where that is slow.
+Neighbouring cells and channels of weather are much alike, so a gradient is mostly a few directions. SOAP is Adam in the
+basis of those directions, and so learns the weak ones as fast as the strong.
 """
-
-from collections import defaultdict
 
 import torch
 from torch import Tensor, nn
 
-from climatellm.networks.contract import Network
 from climatellm.training.recipe import Recipe
 
-_MOMENTUM = 0.95
-_NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
-"""Muon's quintic (Jordan et al. 2024), which in five rounds takes all singular values near to one."""
+_MOMENTUM, _MEMORY, _BASIS_MEMORY = 0.9, 0.99, 0.9
+_LONGEST_AXIS = 512
+"""A longer one is left unrotated, since its eigenvectors would cost more than they gain."""
+_FEWEST_WEIGHTS = 500
+_STEPS_PER_SAMPLE, _STEPS_PER_BASIS = 2, 20
+_LARGEST_UPDATE = 3
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
-    """Each of (N, R, C) with its singular values set near to one."""
-    if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
-    x = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-7)
-    linear, cubic, quintic = _NEWTON_SCHULZ
-    for _ in range(5):
-        gram = x @ x.mT
-        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
-    return x
+def _axes(weight: Tensor) -> Tensor:
+    """As (outputs, taps, inputs). It is a view of a matrix, and of a kernel that is stored channels last."""
+    return weight.movedim(1, -1).reshape(len(weight), -1, weight.shape[1])
 
 
-def _rows(weight: Tensor) -> Tensor:
-    """A view with the input channels last, which flattens without a copy for a channels-last kernel."""
-    return weight.movedim(1, -1)
+class Soap:
+    """The state of one weight."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self.steps, self.momentum, self.power = 0, *(_axes(weight).new_zeros(_axes(weight).shape) for _ in range(2))
+        sizes = {axis: size for axis, size in enumerate(self.power.shape) if 1 < size <= _LONGEST_AXIS}
+        self.covariances = {axis: weight.new_zeros(size, size) for axis, size in sizes.items()}
+        self.bases = {axis: torch.eye(size, device=weight.device) for axis, size in sizes.items()}
+
+    def _rotate(self, x: Tensor, back: bool = False) -> Tensor:
+        for axis, basis in self.bases.items():
+            basis = basis.T if back else basis
+            x = x @ basis if axis == 2 else basis.T @ x if axis == 1 else (basis.T @ x.flatten(1)).view(x.shape)
+        return x
+
+    def _follow(self, gradient: Tensor) -> None:
+        """Keep the bases in step with the gradients: closely at first, while those change fast."""
+        early = self.steps < _STEPS_PER_BASIS
+        if early or not self.steps % _STEPS_PER_SAMPLE:
+            for axis, covariance in self.covariances.items():
+                rows = gradient.movedim(axis, 0).flatten(1)
+                covariance.addmm_(rows, rows.T, beta=_BASIS_MEMORY)
+        if self.steps.bit_count() == 1 if early else not self.steps % _STEPS_PER_BASIS:
+            momentum = self._rotate(self.momentum, back=True)
+            for axis, covariance in self.covariances.items():
+                # Not every device has eigh, and the ridge lets it converge on a covariance of low rank.
+                scaled = (covariance / covariance.trace().clamp(min=1e-30)).cpu() + 1e-8 * torch.eye(len(covariance))
+                self.bases[axis] = torch.linalg.eigh(scaled).eigenvectors.to(covariance.device)
+            self.momentum = self._rotate(momentum)
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        """Shaped as the gradient, with entries of about one at most."""
+        self.steps += 1
+        self._follow(axes := _axes(gradient))
+        rotated = self._rotate(axes)
+        self.momentum.lerp_(rotated, 1 - _MOMENTUM)
+        self.power.mul_(_MEMORY).addcmul_(rotated, rotated, value=1 - _MEMORY)
+        unbiased = (1 - _MEMORY**self.steps) ** 0.5 / (1 - _MOMENTUM**self.steps)
+        update = (
+            (self.momentum * (self.power + 1e-20).rsqrt_()).mul_(unbiased).clamp_(-_LARGEST_UPDATE, _LARGEST_UPDATE)
+        )
+        return self._rotate(update, back=True).view(gradient.movedim(1, -1).shape).movedim(-1, 1)
+
+
+def _is_worth_rotating(weight: Tensor) -> bool:
+    if weight.ndim < 2 or weight.numel() < _FEWEST_WEIGHTS or weight.is_complex():
+        return False
+    return any(1 < size <= _LONGEST_AXIS for size in _axes(weight).shape)
 
 
 class Optimiser:
-    def __init__(self, network: Network, recipe: Recipe, dtype: torch.dtype) -> None:
-        self.recipe, self.dtype = recipe, dtype
+    def __init__(self, network: nn.Module, recipe: Recipe) -> None:
+        self.recipe = recipe
         self.weights = [weight for weight in network.parameters() if weight.requires_grad]
-        hidden = network.hidden_matrices() if recipe.optimiser == "muon" else []
-        self.momenta = {weight: torch.zeros_like(weight) for weight in hidden if weight.requires_grad}
-        rest = [weight for weight in self.weights if weight not in self.momenta]
+        rotated = filter(_is_worth_rotating, self.weights) if recipe.optimiser == "soap" else ()
+        self.states = {weight: Soap(weight.detach()) for weight in rotated}
+        rest = [weight for weight in self.weights if weight not in self.states]
         groups = [
             {"params": [weight for weight in rest if weight.ndim > 1], "weight_decay": recipe.weight_decay},
             {"params": [weight for weight in rest if weight.ndim <= 1], "weight_decay": 0.0},
         ]
         fused = all(weight.device.type in ("cpu", "cuda") and weight.is_floating_point() for weight in rest)
-        self.adam = torch.optim.AdamW(groups, recipe.rate, (0.9, 0.95), fused=fused)
+        self.adam = torch.optim.AdamW(groups, recipe.rate, (_MOMENTUM, _MEMORY), fused=fused)
 
     def step(self, loss: Tensor, rate_factor: float) -> bool:
         """Descend on `loss`. Returns False, having changed no weight, if it or its gradient is not finite."""
@@ -54,22 +93,12 @@ class Optimiser:
         loss.backward()
         if not (loss + nn.utils.clip_grad_norm_(self.weights, self.recipe.clip, foreach=True)).isfinite():
             return False
+        rate = self.recipe.rate * rate_factor
         for group in self.adam.param_groups:
-            group["lr"] = self.recipe.rate * rate_factor
+            group["lr"] = rate
         self.adam.step()
-        self._muon(self.recipe.muon_rate * rate_factor)
+        with torch.no_grad():
+            for weight, state in self.states.items():
+                if weight.grad is not None:
+                    weight.mul_(1 - rate * self.recipe.weight_decay).sub_(state.direction(weight.grad), alpha=rate)
         return True
-
-    @torch.no_grad()
-    def _muon(self, rate: float) -> None:
-        alike = defaultdict(list)
-        for weight, momentum in self.momenta.items():
-            if weight.grad is not None:
-                ahead = weight.grad.lerp_(momentum.lerp_(weight.grad, 1 - _MOMENTUM), _MOMENTUM)
-                alike[weight.shape].append((_rows(weight), _rows(ahead).flatten(1).to(self.dtype)))
-        for pairs in alike.values():
-            weights, gradients = zip(*pairs, strict=True)
-            for rows, update in zip(weights, orthogonalise(torch.stack(gradients)), strict=True):
-                # This size gives the update the root mean square of a typical Adam one.
-                size = 0.2 * max(update.shape) ** 0.5
-                rows.mul_(1 - rate * self.recipe.weight_decay).sub_(update.reshape(rows.shape), alpha=rate * size)

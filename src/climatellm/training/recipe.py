@@ -17,9 +17,8 @@ _BATCH_CELLS = 16_384
 class Recipe(Settings):
     """The `[recipe]` table of a config file."""
 
-    optimiser: Literal["muon", "adam"] = "muon"
-    rate: float = Field(3e-3, gt=0)
-    muon_rate: float = Field(6e-3, gt=0)
+    optimiser: Literal["soap", "adam"] = "soap"
+    rate: float = Field(8e-3, gt=0)
     weight_decay: float = Field(0.05, ge=0)
     batch: int = Field(0, ge=0, le=4096)
     """Zero chooses it by the size of the grid."""

@@ -40,12 +40,7 @@ from climatellm.workflows.config import AdaptSettings, combine
 _FEWEST_CELLS, _SHORTEST_SIDE = 4, 4
 
 _RECIPE = {"rollout": 8, "rollout_from": 0.5, "weight_decay": 0.0}
-_RATES: dict[str, dict[str, float]] = {
-    "lora": {"rate": 2e-3, "muon_rate": 5e-3},
-    "glora": {"rate": 2e-3, "muon_rate": 5e-3},
-    "full": {"rate": 5e-4, "muon_rate": 1e-3},
-    "head": {"rate": 1e-3},
-}
+_RATES = {"lora": 1e-2, "glora": 5e-3, "full": 1e-3, "head": 1e-3}
 
 
 def adapt(
@@ -73,7 +68,7 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
     output = None if settings.out is None else Output.claim(settings.out, settings.overwrite, FILES, inputs)
     # A direct network keeps its leads, unless it is given others.
     kept = {"leads": base.record.config["recipe"]["leads"], "rollout": base.record.config["recipe"]["rollout"]}
-    defaults = _RECIPE | _RATES[settings.method] | (kept if base.network.direct else {})
+    defaults = _RECIPE | {"rate": _RATES[settings.method]} | (kept if base.network.direct else {})
     recipe = Recipe.parse(defaults | settings.recipe, "recipe")
     if settings.method in ("lora", "glora") and settings.rank is None:
         settings = settings.model_copy(

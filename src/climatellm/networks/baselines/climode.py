@@ -101,6 +101,3 @@ class ClimODE(Network):
             return 0.1 * (log_spread + error.square() * (-2 * log_spread).exp() / 2).mean()
 
         return Prediction(forecast, likelihood)
-
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        return [weight for net in (self.start, self.acceleration, self.emission) for weight in net.hidden_matrices()]

@@ -54,9 +54,6 @@ class ResNet(nn.Module):
             x = block(x, grid)
         return unpatch(self.head(x), self.patch, grid).float()
 
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        return [weight for weight in self.blocks.parameters() if weight.ndim > 1]
-
 
 class NODE(Network):
     Settings = ODESettings
@@ -79,6 +76,3 @@ class NODE(Network):
             state = torch.cat([context, change.movedim(1, -1), time], -1)
             change = change + self.derivative(state, inputs.grid) / substeps
         return Prediction(self.advance(inputs, change))
-
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        return self.derivative.hidden_matrices()

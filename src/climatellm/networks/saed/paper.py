@@ -99,6 +99,3 @@ class PaperNetwork(Network):
             return frequency_loss(predicted, true, settings.amplitude_weight, settings.phase_weight)
 
         return Prediction(fields, extra_loss if settings.amplitude_weight or settings.phase_weight else None)
-
-    def hidden_matrices(self) -> list[nn.Parameter]:
-        return [weight for weight in self.former.blocks.parameters() if weight.ndim == 2 and len(weight) > 2]
