@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -q
 
-# Also the tests that need Chromium on the PATH.
+# Also the tests that need Chromium on the PATH, or download GPT-2.
 test-full: $(INSTALLED)
 	$(BIN)/pytest -q -m ""
 
@@ -24,5 +24,5 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[adapt,grib,cluster,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[adapt,gpt2,grib,cluster,dev]"
 	touch $@

@@ -1,14 +1,32 @@
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pytest
-from weather import TINY
+from weather import TINY, waves
 
 from climatellm import UserError, experiment
-from climatellm.experiments.mena import STUDIES
+from climatellm.experiments import saed
+from climatellm.experiments.bench import Bench
+from climatellm.experiments.runner import STUDIES
+from climatellm.networks import Network, presets, register
 
-SMALL = {"region": "-40,40,300,60", "steps": 2, "network": TINY, "recipe": {"batch": 2}, "every": "48h"}
+SMALL = {"region": "-40,40,300,60", "steps": 2, "network": TINY, "recipe": {"batch": 2}, "every": "72h"}
+SIZES = {
+    "afno": {"width": 8, "depth": 1},
+    "vit": {"width": 8, "depth": 1},
+    "paper": {"width": 4},
+    "resnet": TINY,
+    "transfer": TINY,
+}
 VARIANTS = {
+    "skill": ["default", "paper", "afno", "vit", "climode", "node", "resnet", "linear", "persistence", "climatology"],
+    "efficiency": ["default"],
+    "few-shot": ["default, 10%", "paper, 20%", "climode, 50%", "node, 100%"],
+    "zero-shot": ["transfer, trained on t2m", "transfer-paper, trained on msl", "yesterday"],
+    "ablation": ["default, no FFT", "default, no arbiter", "paper, no dual state", "paper, no spectral loss"],
+    "depth": ["default, depth 8", "paper, depth 1"],
+    "case-study": ["default", "paper"],
     "methods": ["global", "scratch", "full", "lora", "glora", "head"],
     "lead-times": ["global", "adapted to its lead"],
     "ranks": [f"rank {rank}" for rank in (2, 4, 8, 16, 32)],
@@ -18,23 +36,66 @@ VARIANTS = {
 }
 
 
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    """All studies, on small networks. Of those that cost a process each, `efficiency` runs only its first."""
+    folder = tmp_path_factory.mktemp("all")
+    waves(320).to_netcdf(folder / "data.nc")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, preset in presets._PRESETS.items():
+            small = replace(preset, settings={**preset.settings, **SIZES.get(name, {})}, recipe={"batch": 2})
+            patch.setitem(presets._PRESETS, name, small)
+        patch.setitem(STUDIES, "efficiency", lambda bench: list(saed.efficiency(bench))[:1])
+        results = experiment("all", folder / "data.nc", folder / "out", **SMALL)
+    return results, pd.read_csv(folder / "out" / "results.csv"), (folder / "out" / "report.html").read_text()
+
+
 @pytest.mark.parametrize("name", STUDIES)
-def test_every_study_writes_its_table_and_its_page(name, data_file, model_folder, tmp_path):
-    experiment(name, data_file, tmp_path / "out", base=model_folder, **SMALL)
-    rows, page = pd.read_csv(tmp_path / "out" / "results.csv"), (tmp_path / "out" / "report.html").read_text()
-    assert list(dict.fromkeys(rows["variant"])) == VARIANTS[name]
+def test_every_study_is_in_the_table_and_on_the_page(name, everything):
+    _, rows, page = everything
+    rows, section = rows[rows["study"] == name], page.split(f'<h2 id="{name}">')[1].split("<h2")[0]
+    assert [variant for variant in dict.fromkeys(rows["variant"]) if variant in VARIANTS[name]] == VARIANTS[name]
+    assert rows["failure"].isna().all()
     assert rows["value"].notna().all()
-    assert all(f">{variant}<" in page for variant in VARIANTS[name])
-    assert page.count("<img") == (2 if name == "bias-maps" else 0)
+    assert all(f">{variant}<" in section for variant in VARIANTS[name])
+    assert section.count("<img") == (2 if name in ("bias-maps", "case-study", "few-shot", "depth") else 0)
 
 
 def test_a_study_goes_on_where_it_stopped_but_not_with_other_settings(data_file, tmp_path, said):
     first = experiment("lora-targets", data_file, out := tmp_path / "out", seeds=2, **SMALL)
     assert "±" in str(first)
+    assert "8 of 8 models to train" in said()
     shutil.rmtree(out / "runs" / "seed-1" / "attention")
-    (out / "runs" / "seed-1" / "attention.csv").unlink()
+    next((out / "runs" / "seed-1").glob("attention-*.csv")).unlink()
     trained = said().count("Trained ")
     pd.testing.assert_frame_equal(experiment("lora-targets", data_file, out, seeds=2, **SMALL).rows, first.rows)
     assert (trained, said().count("Trained ")) == (8, 9)
     with pytest.raises(UserError, match="other data or settings"):
         experiment("lora-targets", data_file, out, **SMALL | {"steps": 3})
+
+
+def test_a_model_that_fails_is_marked_and_the_rest_go_on(data_file, tmp_path):
+    class Hungry(Network):
+        def forward(self, inputs):
+            raise MemoryError
+
+    register("hungry", Hungry)
+    results = experiment("case-study", data_file, tmp_path / "out", preset="hungry", steps=1, every="72h")
+    assert results.sections[0].tables["RMSE at 6 h"]["msl"].str.match(r"\d").to_dict() == {
+        "hungry": False,
+        "default": True,
+        "paper": True,
+    }
+    assert "hungry failed: MemoryError" in (tmp_path / "out" / "report.html").read_text()
+
+
+def test_a_mistake_that_fails_every_model_is_an_error(data_file, tmp_path):
+    with pytest.raises(UserError, match="holds none of the data's times"):
+        experiment("depth", data_file, tmp_path / "out", train="1999", steps=1)
+
+
+def test_a_case_is_the_papers_where_the_data_has_it_unseen(model, tmp_path):
+    bench = Bench(waves(), tmp_path, {}, {}, {}, None, None)
+    lead = model.schema.step
+    assert bench.case_start("2020-02-27T12", lead, model).startswith("2020-02-27T12")
+    assert bench.case_start("2020-01-10T12", lead, model).startswith("2020-02-24")

@@ -14,7 +14,8 @@ from climatellm.forecasting.schema import Schema
 from climatellm.networks import Network, Prediction, register
 from climatellm.training.budget import Budget
 from climatellm.training.losses import total_loss
-from climatellm.training.optimiser import orthogonalise
+from climatellm.training.optimiser import Optimiser
+from climatellm.training.recipe import Recipe
 from climatellm.training.windows import Windows
 
 QUICK = {"steps": 12, "network": TINY}
@@ -139,10 +140,25 @@ def test_the_loss_is_equation_13_where_there_is_truth():
     )
 
 
-def test_muon_takes_singular_values_near_to_one():
-    for shape in ((2, 8, 30), (2, 30, 8)):
-        values = torch.linalg.svdvals(orthogonalise(torch.randn(shape, generator=torch.Generator().manual_seed(0))))
-        assert 0.6 < values.min() < values.max() < 1.25
+def test_soap_solves_a_regression_on_nearly_equal_inputs_where_adam_crawls():
+    random, losses = torch.Generator().manual_seed(0), {}
+    inputs = torch.randn(256, 1, generator=random) + 0.03 * torch.randn(256, 32, generator=random)
+    wanted = 0.1 * torch.randn(32, 32, generator=random)
+    for name in ("soap", "adam"):
+        layer = torch.nn.Linear(32, 32, bias=False)
+        torch.nn.init.zeros_(layer.weight)
+        optimiser = Optimiser(layer, Recipe(optimiser=name, rate=0.02, weight_decay=0))
+        for step in range(150):
+            optimiser.step(loss := (layer(inputs) - inputs @ wanted).square().mean(), 1 - step / 150)
+        losses[name] = loss.item()
+    assert losses["soap"] < 0.1 * losses["adam"]
+
+
+def test_the_papers_schedule_is_a_cosine_after_its_warm_up():
+    recipe = Recipe(schedule="cosine", warm_up=0.1, cool_down=0.9)
+    for spent in (0.1, 0.3, 0.55, 1):
+        assert recipe.rate_factor(spent) == pytest.approx((1 + np.cos(np.pi * (spent - 0.1) / 0.9)) / 2)
+    assert recipe.rate_factor(0.05) == pytest.approx(0.5, abs=0.02)
 
 
 def test_a_loss_that_stops_being_finite_ends_with_the_last_good_weights(said, tmp_path):

@@ -67,7 +67,7 @@ def test_frozen_weights_stay_bit_for_bit(pair):
 
 
 def test_an_adapter_that_does_not_help_says_so_and_does_no_harm(model, model_folder, tmp_path, said):
-    adapt(model_folder, DATA, tmp_path / "a", method="full", region=BOX, steps=5, recipe={"rate": 10, "muon_rate": 10})
+    adapt(model_folder, DATA, tmp_path / "a", method="full", region=BOX, steps=5, recipe={"rate": 10})
     assert "did not help" in said()
     xr.testing.assert_equal(forecast(tmp_path / "a", DATA), model.forecast(DATA))
 

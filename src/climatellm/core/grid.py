@@ -126,6 +126,12 @@ class Grid:
         rows, columns = self.shape
         return 360 / (rows * self.spacing[0]), 360 / (columns * self.spacing[1] * float(narrowing))
 
+    def degrees_from(self, box: NDArray[np.bool_]) -> Floats:
+        """(H, W): about how far each cell lies from the nearest of some rows and columns, along the ground."""
+        north = abs(self.latitude[:, None] - self.latitude[box.any(1)]).min(1)
+        east = abs((self.longitude[:, None] - self.longitude[box.any(0)] + 180) % 360 - 180).min(1)
+        return np.hypot(north[:, None], np.outer(np.cos(np.radians(self.latitude)), east))
+
     def matches(self, other: "Grid") -> bool:
         return self.shape == other.shape and all(
             np.allclose(mine, other.coords[name], rtol=0, atol=TOLERANCE) for name, mine in self.coords.items()

@@ -54,10 +54,11 @@ class Plan:
         )
         steps = limit.steps or (limit.epochs or 0) * math.ceil(len(training.starts) / recipe.batch)
         effort = steps * recipe.batch * copies * cells if steps else (limit.seconds or 0) * hardware.pace
-        inside = np.ones(schema.grid.shape) if focus is None else focus
+        inside = np.ones(schema.grid.shape, bool) if focus is None else focus
+        near = np.maximum(np.exp(-schema.grid.degrees_from(inside) / recipe.halo) / 2, recipe.outside)
         scored, trained = (
             torch.from_numpy((schema.grid.weights * shares).astype(np.float32)).to(hardware.device)
-            for shares in (inside, np.maximum(inside, recipe.outside))
+            for shares in (inside, np.maximum(inside, near))
         )
         leads = recipe.direct_leads(schema.step) if direct else []
         validator = Validator(validation, rollout, scored, leads, recipe.rollout, effort)

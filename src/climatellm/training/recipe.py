@@ -34,11 +34,15 @@ class Recipe(Settings):
     """For a direct network: only these leads, as in `72h`, and not every step up to `rollout`."""
     rollout_from: float = Field(0.7, ge=0, le=1)
     """The share of the budget after which the loss is multi-step."""
+    first_rollout: int = Field(1, ge=1, le=120)
+    """Steps in the loss until then."""
     balance: bool = True
     """Weigh each variable and lead by its own error, so that a per cent gained counts the same in all."""
     averaging: float = Field(0.98, ge=0, lt=1)
-    outside: float = Field(0.01, ge=0, le=1)
-    """When adapting to a region, the weight of a cell outside it. The weather there is tomorrow's inside."""
+    halo: float = Field(10, gt=0)
+    """When adapting to a region, the degrees over which a cell's weight fades outside it: that weather comes in."""
+    outside: float = Field(0.001, ge=0, le=1)
+    """The least weight of such a cell."""
     early_stopping: bool = False
     """Stop when validation worsens under a budget in steps or epochs too, as always under one in minutes."""
     clip: float = Field(1.0, gt=0)
@@ -61,4 +65,4 @@ class Recipe(Settings):
 
     def horizon(self, spent: float) -> int:
         """How many steps the loss covers."""
-        return self.rollout if spent >= self.rollout_from else 1
+        return self.rollout if spent >= self.rollout_from else min(self.first_rollout, self.rollout)
