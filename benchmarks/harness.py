@@ -35,7 +35,7 @@ def six_hourly(first, stop):
 def measure(*command):
     """Seconds, and peak resident megabytes of the process."""
     began, peak = time.perf_counter(), 0
-    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     while process.poll() is None:
         try:
             peak = max(peak, process.memory_info().rss)

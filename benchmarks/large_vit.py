@@ -15,7 +15,7 @@ from harness import COMMAND, fields, measure, six_hourly
 from climatellm.core.grid import Grid
 
 PAPER = Path(__file__).parents[1] / "configs" / "mena-paper.toml"
-STEPS = 4
+STEPS = 3
 
 
 def write_data(folder):
@@ -39,7 +39,7 @@ def main():
             f'targets = "{targets}"\n' + text.replace("\ntargets =", "\n# targets ="), "utf-8"
         )
         common = folder / "data.nc", "--config", config, "--variables", variables, "--steps", STEPS
-        common += "--train", "2020-01-01/2020-01-04", "--val", "2020-01-05T00/2020-01-05T12"
+        common += "--train", "2020-01-01/2020-01-04", "--val", "2020-01-05"
         runs = {
             "train on the globe": ("train", *common),
             "adapt, full": ("adapt", folder / "0", *common, "--method", "full", "--layers", "all"),

@@ -39,7 +39,7 @@ _PUBLISHED_ODE = {"widths": (128,) * 5 + (64,) * 4, "patch": 1, "substeps": 6}
 _PRESETS = {
     "default": Preset(HybridNetwork),
     "paper": Preset(PaperNetwork, recipe={"rate": 1e-2, "batch": 4}),
-    "gpt2": Preset(GPT2Network, recipe={"rate": 3e-3, "batch": 4, "rollout_from": 0.85}),
+    "gpt2": Preset(GPT2Network, recipe={"rate": 6e-3, "batch": 4, "rollout_from": 0.85}),
     "transfer": Preset(TransferNetwork),
     "transfer-paper": Preset(PaperTransferNetwork, recipe={"rate": 1e-2, "batch": 4}),
     "vit": Preset(ViT, recipe=_DIRECT),

@@ -112,7 +112,7 @@ def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Dampin
     augment = partial(network.augment, maps=rollout.forcings.maps, hours=hours, grid=grid)
     optimiser = Optimiser(network, recipe)
     ending: Ending | None = None if optimiser.weights else "solved"
-    step, stepping = 0, 0.0
+    step, stepping, members = 0, 0.0, 1
 
     with _deferred_interrupt() as interrupted, progress("Training") as report:
         with torch.no_grad():
@@ -134,6 +134,7 @@ def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Dampin
                 status = validate()
                 # The change to a multi-step loss can worsen validation for a while, which is no overfitting.
                 steady = network.direct or spent < recipe.rollout_from
+                steady &= members == validator.members
                 if steady and budget.ends_early(best.checks, recipe.early_stopping):
                     ending = "record exhausted"
                     break
@@ -142,7 +143,8 @@ def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Dampin
             stepping -= budget.elapsed
             leads = [int(random.choice(plan.direct_leads))] if network.direct else range(1, recipe.horizon(spent) + 1)
             batch = training.batch(next(batches), leads, augment)
-            predictions = list(batch.through(rollout, network, leads, validator.members, seed + step))
+            members = validator.members if recipe.trains_members(spent, step / budget.steps_per_pass) else 1
+            predictions = list(batch.through(rollout, network, leads, members, seed + step, strength=members > 1))
             loss = total_loss(predictions, batch.truth, plan.area, change, recipe.balance)
             finite = optimiser.step(loss, recipe.rate_factor(spent))
             stepping += budget.elapsed

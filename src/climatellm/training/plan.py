@@ -15,7 +15,7 @@ from climatellm.forecasting.rollout import Rollout
 from climatellm.networks.contract import Workload
 from climatellm.training.budget import Budget, Limit
 from climatellm.training.recipe import Recipe
-from climatellm.training.validation import MEMBERS, Validator
+from climatellm.training.validation import Validator
 from climatellm.training.windows import Windows
 
 
@@ -47,13 +47,12 @@ class Plan:
     ) -> Self:
         """`series` holds anomalies. `focus` marks the cells of a region: only they validate, and they weigh most."""
         schema, hardware = rollout.schema, rollout.hardware
-        copies = MEMBERS if schema.ensemble else 1
-        cells, recipe = schema.grid.cells, recipe.sized(schema.grid.cells * copies)
+        cells, recipe = schema.grid.cells, recipe.sized(schema.grid.cells)
         training, validation = (
             Windows(series, p, schema, history, hardware.device) for p in (splits.train, splits.val)
         )
         steps = limit.steps or (limit.epochs or 0) * math.ceil(len(training.starts) / recipe.batch)
-        effort = steps * recipe.batch * copies * cells if steps else (limit.seconds or 0) * hardware.pace
+        effort = steps * recipe.batch * cells if steps else (limit.seconds or 0) * hardware.pace
         inside = np.ones(schema.grid.shape, bool) if focus is None else focus
         near = np.maximum(np.exp(-schema.grid.degrees_from(inside) / recipe.halo) / 2, recipe.outside)
         scored, trained = (

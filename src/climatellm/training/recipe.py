@@ -12,6 +12,7 @@ from climatellm.core.settings import Settings
 from climatellm.data.selection import Names
 
 _BATCH_CELLS = 16_384
+_MOST_EPOCHS_ALONE = 8
 
 
 class Recipe(Settings):
@@ -36,6 +37,8 @@ class Recipe(Settings):
     """The share of the budget after which the loss is multi-step."""
     first_rollout: int = Field(1, ge=1, le=120)
     """Steps in the loss until then."""
+    members_from: float = Field(0.5, ge=0, le=1)
+    """The share of the budget after which an ensemble trains as one. A single forecast learns twice as fast."""
     balance: bool = True
     """Weigh each variable and lead by its own error, so that a per cent gained counts the same in all."""
     averaging: float = Field(0.98, ge=0, lt=1)
@@ -62,6 +65,10 @@ class Recipe(Settings):
         rising = (spent + 0.01 * self.warm_up) / self.warm_up if self.warm_up else 1
         left = max(0.0, min(1, (1 - spent) / self.cool_down))
         return min(rising, left if self.schedule == "linear" else math.sin(math.pi / 2 * left) ** 2)
+
+    def trains_members(self, spent: float, epochs: float) -> bool:
+        """A short record must not be learned by heart before then."""
+        return spent >= self.members_from or epochs >= _MOST_EPOCHS_ALONE
 
     def horizon(self, spent: float) -> int:
         """How many steps the loss covers."""
