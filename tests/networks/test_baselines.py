@@ -33,7 +33,8 @@ def test_published_sizes_are_near_their_papers(preset, variables, grid, publishe
     found, names, grid = find_preset(preset), tuple(map(str, range(variables))), Grid.regular(grid)
     with torch.device("meta"):
         network = found.network(
-            Signature(names, names, 13, grid, 2), found.configure({"patch": 8} if "afno" in preset else {}).sized(Workload(grid.cells, 1, 1))
+            Signature(names, names, 13, grid, 2),
+            found.configure({"patch": 8} if "afno" in preset else {}).sized(Workload(grid.cells, 1, 1)),
         )
     assert network.size == pytest.approx(published, rel=0.06)
 

@@ -103,7 +103,7 @@ class Grid:
 
     @property
     def is_globe(self) -> bool:
-        return self.periodic and np.ptp(self.edges[0]) > 180 - TOLERANCE
+        return self.periodic and float(np.ptp(self.edges[0])) > 180 - TOLERANCE
 
     @cached_property
     def edges(self) -> tuple[Floats, Floats]:

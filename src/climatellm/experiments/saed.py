@@ -84,7 +84,7 @@ def few_shot(bench: Bench) -> Variants:
 
 def zero_shot(bench: Bench) -> Variants:
     """The ClimateLLM paper's appendix D: a model that saw one variable forecasts them all."""
-    sources = [name for name in ("t850", "t2m") if name in bench.variables]
+    sources: list[str] = [name for name in ("t850", "t2m") if name in bench.variables]
     sources, hours = sources if len(sources) == 2 else list(bench.variables[:2]), bench.hours(_SHORT_LEADS)
 
     def rows(name: str, preset: str, source: str, of: str = "forecast") -> pd.DataFrame:

@@ -55,7 +55,9 @@ class BestAverage:
     def __init__(self, network: Network, validator: Validator, decay: float) -> None:
         self.network, self.validator, self.decay = network, validator, decay
         # Frozen weights are shared, not copied, so that a small adapter on a large base takes little memory.
-        self._frozen = {id(weight): weight for weight in network.parameters() if not weight.requires_grad}
+        self._frozen: dict[int, Tensor] = {
+            id(weight): weight for weight in network.parameters() if not weight.requires_grad
+        }
         stored = network.state_dict()
         self._frozen |= {id(tensor): tensor for name, tensor in network.named_buffers() if name not in stored}
         self.average = copy.deepcopy(network, dict(self._frozen)).eval()

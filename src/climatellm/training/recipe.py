@@ -52,7 +52,7 @@ class Recipe(Settings):
 
     def sized(self, cells: int) -> "Recipe":
         """With the batch filled in, if it was left open."""
-        fitting = 2 ** int(math.log2(_BATCH_CELLS / cells))
+        fitting = 2 ** int(math.log2(_BATCH_CELLS / cells / math.sqrt(self.horizon(0))))
         return self.model_copy(update={"batch": self.batch or int(min(max(fitting, 2), 32))})
 
     def direct_leads(self, step: np.timedelta64) -> list[int]:

@@ -129,7 +129,7 @@ class Validator:
                 members = self._forecast(network, batch, self.damped_leads, strength)
                 distances = members[0] - members[1], *(members - batch.truth.nan_to_num())
                 apart, *off = (area_sums(each.square(), batch.truth, self.area)[0].cpu() for each in distances)
-                total += torch.stack([apart, sum(off) / len(off)])
+                total += torch.stack([apart, torch.stack(off).mean(0)])
         # Spread² is half of `apart`, and the squared error of a large ensemble's mean is `off` less that.
         weak, strong = (sums[:, 0] / (2 * sums[:, 1] - sums[:, 0])).log().flatten(1).nanmean(1).tolist()
         if not weak < strong < math.inf:

@@ -39,8 +39,8 @@ from climatellm.workflows.config import AdaptSettings, combine
 
 _FEWEST_CELLS, _SHORTEST_SIDE = 4, 4
 
-_RECIPE = {"rollout": 8, "rollout_from": 0.5, "members_from": 0, "weight_decay": 0.0}
-_RATES = {"lora": 1e-2, "glora": 5e-3, "full": 1e-3, "head": 1e-3}
+_RECIPE = {"first_rollout": 4, "rollout": 12, "rollout_from": 0.6, "members_from": 0, "weight_decay": 0.0}
+_RATES = {"lora": 4e-3, "glora": 4e-3, "full": 1e-3, "head": 1e-3}
 
 
 def adapt(
