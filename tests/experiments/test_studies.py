@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from weather import TINY, waves
 
-from climatellm import UserError, experiment
+from climatellm import UserError, evaluate, experiment
 from climatellm.experiments import saed
 from climatellm.experiments.bench import Bench
 from climatellm.experiments.runner import STUDIES
@@ -99,3 +99,17 @@ def test_a_case_is_the_papers_where_the_data_has_it_unseen(model, tmp_path):
     lead = model.schema.step
     assert bench.case_start("2020-02-27T12", lead, model).startswith("2020-02-27T12")
     assert bench.case_start("2020-01-10T12", lead, model).startswith("2020-02-24")
+
+
+def test_a_given_base_is_scored_on_the_same_starts_as_its_adapters(model_folder, tmp_path, monkeypatch):
+    waves(start="2021-01-01").to_netcdf(tmp_path / "later.nc")
+    starts = set()
+
+    def noting(*given, **options):
+        starts.add(tuple((evaluation := evaluate(*given, **options)).setting.starts))
+        return evaluation
+
+    monkeypatch.setattr("climatellm.experiments.bench.evaluate", noting)
+    results = experiment("methods", tmp_path / "later.nc", tmp_path / "out", base=model_folder, **SMALL)
+    assert results.rows["failure"].isna().all()
+    assert len(starts) == 1

@@ -71,3 +71,16 @@ def test_another_preset_names_transfer_for_an_unseen_variable(model):
             work(model, data, variables="swvl1")
     with pytest.raises(UserError, match="--preset transfer"):
         adapt(model, data, variables="swvl1")
+
+
+def test_an_unseen_variable_is_held_to_no_size_that_its_first_frame_suggests(transfer):
+    glow = 1e6 * np.sin(np.arange(8) * np.pi / 2 + np.pi / 2).clip(min=0).round()[:, None, None]
+    data = (0 * DATA.msl[:8] + glow).drop_attrs(deep=False).to_dataset(name="glow")
+    assert abs(transfer.forecast(data, variables="glow", lead="6h").glow).max() > 1e5
+
+
+def test_only_a_whole_years_normals_damp_a_transfer_model(tmp_path):
+    year = waves(500, hours=24)
+    base = train(year, preset="transfer", variables="msl", steps=2, network=TINY)
+    options = {"train": "2021-03-01/2021-04-10", "val": "2021-04-11/2021-04-30", "steps": 1, "merge": True}
+    assert adapt(base, year, variables="msl,t2m", **options).damped.tolist() == [True, False]

@@ -21,12 +21,14 @@ from matplotlib.figure import Figure
 from climatellm import adapt, evaluate, load, train
 from climatellm.core.errors import UserError
 from climatellm.core.output import Output
-from climatellm.core.periods import HOUR, format_time
+from climatellm.core.periods import HOUR, Period, Splits, format_time
 from climatellm.core.progress import log
 from climatellm.data.inventory import Inventory
 from climatellm.data.selection import Reading, Selection
 from climatellm.data.sources import Data, as_sources
 from climatellm.forecasting.forecaster import Forecaster
+from climatellm.workflows.adapt import periods_for
+from climatellm.workflows.config import AdaptSettings
 
 _CONVERGED = 1.01
 _METRICS = "rmse", "acc", "acc_mean_map"
@@ -119,6 +121,16 @@ class Bench:
     @cached_property
     def base(self) -> Forecaster:
         return self._load(self.given_base) if self.given_base else self.trained(*self.base_names)
+
+    @cached_property
+    def periods(self) -> tuple[Splits, Period]:
+        """Those of every regional model, and the starts after them and after all that the base saw."""
+        times = self.inventory.open(self.base.schema.variables, step=self.base.schema.step, maps=False).common_times
+        splits = Splits.choose(times, *periods_for(self.base, times, AdaptSettings.parse(self.adapting)))
+        ends = max(period.stop for period in (splits.train, splits.val, *self.base.record.seen_periods))
+        if len(later := times[times >= ends]) < 2:
+            raise UserError("The data holds nothing to score after the models' periods. Give later data, or --val.")
+        return splits, Period.spanning(later[:-1])
 
     def adapted(self, name: str, **options: Any) -> Forecaster:
         base = self.base

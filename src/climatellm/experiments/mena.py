@@ -24,7 +24,8 @@ _WHOLE = {"layers": ["all"], "also": []}
 
 def _scored(bench: Bench, label: str, name: str, model: Callable[[], Forecaster], hours: Sequence[int]) -> Variant:
     def rows() -> pd.DataFrame:
-        scores = bench.scores(name, model, bench.hours(hours), region=bench.region)
+        period = bench.scoring["period"] or str(bench.periods[1])
+        scores = bench.scores(name, model, bench.hours(hours), region=bench.region, period=period)
         return scores[scores["metric"] != "acc_mean_map"]
 
     return Variant(label, rows, bench.base_names + (name,) * (name != "global"))
@@ -44,8 +45,8 @@ def methods(bench: Bench) -> Variants:
     def from_scratch() -> Forecaster:
         config = bench.base.record.config
         alike = {key: config.get(key) for key in ("preset", "variables", "targets", "grid", "step")}
-        periods = {key: bench.training.get(key) or config[key] for key in ("train", "val")}
-        return bench.trained("scratch", **alike, **periods, region=bench.region)
+        splits = bench.periods[0]
+        return bench.trained("scratch", **alike, train=str(splits.train), val=str(splits.val), region=bench.region)
 
     yield _global(bench)
     yield _scored(bench, "scratch", "scratch", from_scratch, _LEADS)

@@ -19,6 +19,7 @@ from climatellm.experiments import mena, saed
 from climatellm.experiments.bench import Bench
 from climatellm.experiments.study import Variant
 from climatellm.forecasting.hardware import Hardware
+from climatellm.forecasting.record import is_model
 from climatellm.networks.presets import find_preset
 from climatellm.reporting.results import COLUMNS, PAGE, TABLE, Results, Section
 from climatellm.training.recipe import Recipe
@@ -136,7 +137,7 @@ def experiment(
     if not 1 <= seeds <= _MOST_SEEDS:
         raise UserError(f"--seeds must be from 1 to {_MOST_SEEDS}.")
     paths = [anchored(source, Path.cwd()) for source in as_sources(data) if isinstance(source, str | os.PathLike)]
-    unwanted = {"data", "out", "overwrite", "adapt", "made_with", "base", "merge"}
+    unwanted = {"data", "out", "overwrite", "adapt", "made_with", "merge"}
     training, adapting = (
         combine(config, options, kind).model_dump(mode="json", exclude_none=True, exclude=unwanted)
         for kind in (TrainSettings, AdaptSettings)
@@ -149,16 +150,17 @@ def experiment(
     Recipe.parse({**preset.recipe, **training["recipe"]}, "recipe")
     Region.parse(adapting.setdefault("region", "mena"))
     given = None if base is None else Path(base).expanduser().resolve()
+    if given and not given.is_dir():
+        raise UserError(f"--base {base} is no folder. Give that of a model to adapt, or of GPT-2.")
+    if given and not is_model(given):  # GPT-2's folder
+        training["base"], given = str(given), None
     files, scoring = files_in(data), {"period": period, "every": every}
-    stamps = [
-        (path.stat().st_size, path.stat().st_mtime_ns)
-        for path in (*files, *filter(Path.exists, [given] if given else []))
-    ]
+    stamps = [(path.stat().st_size, path.stat().st_mtime_ns) for path in (*files, *([given] if given else []))]
     settings = {
         "study": name,
         "data": paths,
-        "train": training,
-        "adapt": adapting,
+        "train": training | {"memory": None},
+        "adapt": adapting | {"memory": None},
         "base": str(given),
         "inputs": stamps,
         **scoring,

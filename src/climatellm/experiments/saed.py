@@ -23,6 +23,8 @@ _ABLATIONS: dict[str, dict[str, Any]] = {
     "no arbiter": {"arbiter": False},
     "attention from both states": {"attention": "both"},
     "no spectral loss": {"amplitude_weight": 0, "phase_weight": 0},
+    "no SAED block": {"spectral_blocks": 0},
+    "no pretraining": {"pretrained": False},
 }
 _PAPERS_CASES = (("2017-06-29T12", ("t2m",)), ("2018-07-16T06", ("t850", "t2m")))
 """The starts and variables of its figure 3, the heat in Ahvaz, and of its appendix F."""
@@ -100,13 +102,12 @@ def zero_shot(bench: Bench) -> Variants:
 
 
 def ablation(bench: Bench) -> Variants:
-    """The ClimateLLM paper's table 5, and three more ablations. The default network has no spectral loss to lose."""
+    """The ClimateLLM paper's table 5, and more: each network without each part that it has."""
     for preset in _presets(bench):
         yield _scored(bench, preset, preset, _SHORT_LEADS)
         for label, network in _ABLATIONS.items():
             if network.keys() <= find_preset(preset).network.Settings.model_fields.keys():
                 yield _scored(bench, f"{preset}, {label}", preset, _SHORT_LEADS, network=network)
-    yield _scored(bench, "resnet", "resnet", _SHORT_LEADS)._replace(name="default, no SAED block")
 
 
 def depth(bench: Bench) -> Variants:

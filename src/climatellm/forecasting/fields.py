@@ -27,6 +27,7 @@ DEFAULT_MEMBERS, MOST_MEMBERS = 8, 1000
 _CHUNK_BYTES = 32_000_000
 _WILDEST = 50
 """Typical anomalies. No weather goes so far, but for amounts such as rain."""
+_FINITE = 1e30
 
 
 def members_of(model: "Forecaster", asked: int | None) -> int:
@@ -107,7 +108,7 @@ class Run:
                 start = frames[:, -1:, schema.inputs.index(name)] if name in schema.inputs else np.zeros(1)
                 if (masked := np.isnan(start)).any():
                     np.copyto(fields[:, :, :, place], np.nan, where=masked)
-                wildest = max(_WILDEST, 3 * np.nanmax(abs(start)))
+                wildest = _FINITE if name in self.model.unseen else max(_WILDEST, 3 * np.nanmax(abs(start)))
                 if (wild := _bound(name, fields[:, :, :, place], block[:, :, :, place], wildest)).any():
                     row, lead = np.argwhere(wild)[0]
                     raise UserError(

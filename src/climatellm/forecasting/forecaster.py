@@ -87,11 +87,11 @@ class Forecaster:
     def rollout(self) -> Rollout:
         return Rollout(self.schema, self.statistics, self.static, self.hardware)
 
-    @property
+    @cached_property
     def damped(self) -> NDArray[np.bool_]:
         """(O,). A model for any variable is used in any season, so only a whole year's normals may draw it."""
-        allowed = self.statistics.climatology.seasonal or not self.network.any_variable
-        return np.array([allowed and name not in self.unseen for name in self.schema.outputs])
+        harmonics = self.rollout.output_statistics.climatology.coefficients[:, 1:]
+        return np.asarray((abs(harmonics) > 0).any((0, 1, 3, 4)) | (not self.network.any_variable))
 
     @property
     def history(self) -> Durations:

@@ -90,6 +90,8 @@ def inherit(network: Network, base: Network) -> list[str]:
         elif more and tensor.shape[1:] == theirs[name].shape[1:]:
             tensor.zero_()[: len(theirs[name])] = theirs[name]
             grown.append(name.rpartition(".")[0])
+        elif more and network.signature.grid.shape == base.signature.grid.shape:
+            raise UserError("The base's kind of network cannot gain outputs. Train it anew with --targets.")
         else:
             raise UserError(
                 f"The base's weights are tied to its grid ({base.signature.grid}). Give data that covers it."

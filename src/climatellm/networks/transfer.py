@@ -65,9 +65,7 @@ class AnyVariable(Network):
             weights = known.expand_as(x)
             return (x * weights).sum(axes, keepdim=True) / weights.sum(axes, keepdim=True).clamp(min=1)
 
-        change = mean(frames.detach().diff(dim=1).square(), 1, 2, 3).sqrt().clamp(min=1e-18)
-        # Half of the windows are turned over in training, or the network would learn one variable's own advection.
-        unit = change * (torch.randn_like(change).sign() if self.training else 1)
+        unit = mean(frames.detach().diff(dim=1).square(), 1, 2, 3).sqrt().clamp(min=1e-18)
         level = frames.mean(1, keepdim=True)
         waves, eddies = (known * x / unit for x in (frames - level, level - mean(level, 3)))
 
@@ -76,8 +74,14 @@ class AnyVariable(Network):
         maps = inputs.forcings_and_noise[:, inputs.forcings.shape[1] - self.signature.maps :]
         forcings = torch.cat([*geometry, maps.repeat_interleave(variables, 0)], 1)
         alone = Inputs(waves[:, :, None], (eddies / 3).asinh(), forcings, last.new_ones(1), inputs.lead, grid)
-        fields = last + (super().forward(alone).fields - waves[:, -1:]) * unit
-        return Prediction(rearrange(fields, "(b v) 1 h w -> b v h w", v=variables))
+        inner = super().forward(alone)
+
+        def extra_loss(truth: Tensor) -> Tensor:
+            scaled = known * (truth.reshape(last.shape) - level.detach()) / unit
+            return inner.extra_loss(scaled) if inner.extra_loss else scaled.new_zeros(())
+
+        fields = last + (inner.fields - waves[:, -1:]) * unit
+        return Prediction(rearrange(fields, "(b v) 1 h w -> b v h w", v=variables), inner.extra_loss and extra_loss)
 
     def augment(self, window: Tensor, maps: Tensor, hours: float, grid: Grid) -> Tensor:
         """Adds what other variables have and this one may lack: a daily cycle, a standing pattern, and a mask."""
@@ -97,7 +101,8 @@ class AnyVariable(Network):
         cycle = sum(pattern() / order * (order * hour + 4 * draw() + 0.3 * pattern()).cos() for order in (1, 2))
         change = fields[:, : self.history].diff(dim=1).square().nanmean((1, 2, 3), keepdim=True).sqrt()
         chosen = (draw(self.settings.variety) != 0) * change
-        fields = fields + chosen * (2 * draw() * cycle + 4 * draw() * pattern())
+        # Half of the windows are turned over, or the network would learn one variable's own advection.
+        fields = fields * draw().sign() + chosen * (2 * draw() * cycle + 4 * draw() * pattern())
         hidden = (draw(self.settings.variety / 6) != 0) & (_patterns(count, grid, 6, fields)[:, None] > 0.3)
         return rearrange(fields.masked_fill(hidden, torch.nan), "(b v) t h w -> b t v h w", v=window.shape[2])
 

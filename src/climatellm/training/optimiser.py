@@ -91,7 +91,7 @@ class Optimiser:
         for weight in self.weights:
             weight.grad = None
         loss.backward()
-        if not (loss + nn.utils.clip_grad_norm_(self.weights, self.recipe.clip, foreach=True)).isfinite():
+        if not (loss + nn.utils.clip_grad_norm_(self.weights, self.recipe.clip)).isfinite():
             return False
         rate = self.recipe.rate * rate_factor
         for group in self.adam.param_groups:

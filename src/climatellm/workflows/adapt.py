@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats, Grid
 from climatellm.core.output import Output, PathLike
-from climatellm.core.periods import Period, format_duration
+from climatellm.core.periods import Period, Times, format_duration
 from climatellm.core.progress import log
 from climatellm.core.region import Region
 from climatellm.data.archive import Archive
@@ -79,7 +79,7 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
     archive, schema, own_grid = _open(base, inventory, settings)
     own_statistics = own_grid or schema.variables != base.schema.variables
     focus = _focus(region, schema.grid)
-    train, val = _periods(base, archive, settings)
+    train, val = periods_for(base, archive.common_times, settings)
     series, splits = read_splits(archive, train, val, schema.step, base.network.history, inventory.memory)
     if shared := next((period for period in base.record.trained_periods if period.overlaps(splits.val)), None):
         log.warning(f"The base trained on {shared}, so validating on {splits.val} flatters it. Choose another --val.")
@@ -107,7 +107,7 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
         budget.seconds -= budget.elapsed  # kept for the adapter's own scores
         damping, outcome = fit(network, plan, budget, settings.seed)
         changes, after = adapters.changes_of(network), plan.validator.errors(network)
-    fitting.conclude(outcome)
+    fitting.conclude(outcome, plan)
 
     if helps := outcome.best.step > 0 and overall(after) < overall(before):
         network = _rebuilt(base, schema, region, hardware)[0]
@@ -183,10 +183,10 @@ def _focus(region: Region | None, grid: Grid) -> NDArray[np.bool_] | None:
     return mask
 
 
-def _periods(base: Forecaster, archive: Archive, settings: AdaptSettings) -> tuple[Period | None, Period | None]:
+def periods_for(base: Forecaster, times: Times, settings: AdaptSettings) -> tuple[Period | None, Period | None]:
     """Those given; or, on the base's own years, the base's, so that its test period stays unseen."""
     own = base.record.seen_periods[:2]
-    if not settings.train and not settings.val and all(period.holds(archive.common_times).any() for period in own):
+    if not settings.train and not settings.val and all(period.holds(times).any() for period in own):
         return own[0], own[1]
     return settings.periods
 

@@ -67,13 +67,18 @@ def announce(network: str, plan: Plan, splits: Splits) -> None:
     log.info(f"Network: {network}, on {plan.rollout.hardware}")
 
 
-def conclude(outcome: Outcome) -> None:
+def conclude(outcome: Outcome, plan: Plan) -> None:
     log.info(
         f"Trained {outcome.steps} steps in {outcome.seconds:.0f} s. Validation error {outcome.best.error:.4f} "
         f"(step {outcome.best.step}), against persistence's {outcome.persistence:.4f}."
     )
     if outcome.ending in _ENDINGS:
         (log.warning if outcome.ending == "diverged" else log.info)(_ENDINGS[outcome.ending])
+    early = outcome.ending in ("interrupted", "diverged") and plan.rollout.schema.ensemble
+    if early and not plan.recipe.trains_members(
+        outcome.seconds / plan.seconds + outcome.steps / plan.steps, outcome.epochs
+    ):
+        log.warning("It ended before it trained as an ensemble, so its members' spread means little. Train it again.")
     if outcome.best.error >= outcome.persistence:
         log.warning("The model is no better than persistence. Give it more time, or more data.")
 

@@ -62,7 +62,7 @@ def run(data: Data | None, settings: TrainSettings) -> Forecaster:
         network = preset.network(schema.signature, shape.sized(plan.workload)).to(hardware.device)
         fitting.announce(f"{settings.preset}, {network.size:,} weights", plan, splits)
         damping, outcome = fit(network, plan, plan.budget(), settings.seed)
-    fitting.conclude(outcome)
+    fitting.conclude(outcome, plan)
 
     config = fitting.settled(settings, sources, network, plan, splits)
     seen, leads = (str(splits.train), str(splits.val)), tuple(plan.direct_leads)
