@@ -243,6 +243,7 @@ def files_of(cycles):
 def test_a_forecast_from_the_feed_is_that_from_its_files_and_takes_only_what_it_needs(provider, model, tmp_path, said):
     live = forecast(model, provider.feed, tmp_path / "today.nc", lead="12h", undamped=True)
     assert list(live.time.values) == [LATEST]
+    assert {"ecmwf": "ECMWF", "gfs": "NOAA"}[provider.feed] in live.attrs["initial_conditions"]
     assert not said()
     for same in (provider.as_files(tmp_path / "files", CYCLES[-3:]), tmp_path / "cache" / provider.feed, TRUTH):
         xr.testing.assert_allclose(live, model.forecast(same, lead="12h", undamped=True), rtol=1e-6)

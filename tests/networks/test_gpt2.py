@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -114,3 +115,11 @@ def test_trend_season_and_residual_add_up_and_the_trend_has_no_daily_cycle():
     parts = Decomposition(8)(3 + cycle)
     torch.testing.assert_close(parts.sum(0), 3 + cycle)
     torch.testing.assert_close(parts[0, :, 3:], torch.full_like(cycle[:, 3:], 3))
+
+
+def test_the_papers_config_trains_with_its_recipe(tiny):
+    config = Path(__file__).parents[2] / "configs" / "climatellm-paper.toml"
+    given = {"variables": "t2m", "train": "2020-01", "val": "2020-02", "steps": 2, "network": SHAPE | {"tokens": 3}}
+    recipe = train(waves(), config=config, base=tiny, **given).record.config["recipe"]
+    wanted = {"optimiser": "adam", "rate": 1e-4, "weight_decay": 1e-5, "schedule": "cosine", "batch": 64}
+    assert wanted.items() <= recipe.items()

@@ -26,7 +26,7 @@ def content(folder):
 def pair(tmp_path_factory):
     """A base with much left to learn, and its adapter."""
     folder = tmp_path_factory.mktemp("pair")
-    train(DATA, folder / "base", steps=15, network=TINY)
+    train(DATA, folder / "base", steps=5, network=TINY)
     before = content(folder / "base")
     adapt(folder / "base", DATA, folder / "adapter", rank=2, **QUICK)
     assert content(folder / "base") == before

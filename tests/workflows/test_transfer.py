@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 from weather import TINY, score, waves
 
@@ -84,3 +85,10 @@ def test_only_a_whole_years_normals_damp_a_transfer_model(tmp_path):
     base = train(year, preset="transfer", variables="msl", steps=2, network=TINY)
     options = {"train": "2021-03-01/2021-04-10", "val": "2021-04-11/2021-04-30", "steps": 1, "merge": True}
     assert adapt(base, year, variables="msl,t2m", **options).damped.tolist() == [True, False]
+
+
+def test_the_spectral_loss_of_a_perfect_forecast_is_zero():
+    model = train(DATA, preset="transfer-paper", steps=2, network={"width": 4}, precision="float32")
+    frames, start = torch.randn(1, 6, 2, 8, 16), DATA.time.values[-1:].astype("M8[s]")
+    prediction = next(model.rollout(model.network, frames, start, [1]))
+    assert prediction.extra_loss(prediction.fields) < 1e-3 < prediction.extra_loss(2 * prediction.fields)

@@ -16,8 +16,13 @@ SEEN_ATTRIBUTE = "climatellm_seen"
 """In a forecast: the periods that its model was trained and validated on."""
 BOUNDARY_ATTRIBUTE = "climatellm_boundary"
 """In a forecast: whether a `forecast` or the `truth` drove its rim."""
-DATA_ATTRIBUTE = "training_data"
-"""In a forecast: what its model's data said of itself."""
+DATA_ATTRIBUTE, START_ATTRIBUTE = "training_data", "initial_conditions"
+"""In a forecast: what its model's data, and the data that it started from, said of themselves."""
+
+
+def credit_of(attributes: Mapping[str, str]) -> str:
+    """Whose data one of our forecasts started from, and whose its model learned from."""
+    return "; ".join(filter(None, dict.fromkeys(map(attributes.get, (START_ATTRIBUTE, DATA_ATTRIBUTE)))))
 
 
 class Cube(ABC):

@@ -27,8 +27,8 @@ from climatellm.data.inventory import Inventory
 from climatellm.data.selection import Reading, Selection
 from climatellm.data.sources import Data, as_sources
 from climatellm.forecasting.forecaster import Forecaster
-from climatellm.workflows.adapt import periods_for
 from climatellm.workflows.config import AdaptSettings
+from climatellm.workflows.tailoring import periods_for
 
 _CONVERGED = 1.01
 _METRICS = "rmse", "acc", "acc_mean_map"

@@ -13,7 +13,7 @@ from climatellm import __version__
 from climatellm.core.grid import Floats
 from climatellm.core.periods import HOUR, Durations, Times
 from climatellm.data.dataset import coordinates
-from climatellm.data.field import DATA_ATTRIBUTE, KIND_ATTRIBUTE, SEEN_ATTRIBUTE
+from climatellm.data.field import DATA_ATTRIBUTE, KIND_ATTRIBUTE, SEEN_ATTRIBUTE, START_ATTRIBUTE
 from climatellm.forecasting.record import Record
 from climatellm.forecasting.schema import Schema
 
@@ -28,7 +28,7 @@ def attributes(record: Record, undamped: bool, also_seen: list[str], started_fro
         "source": f"climatellm {__version__}, preset {record.config['preset']}",
         "damping": "none" if undamped else "toward climatology, by lead and scale",
         DATA_ATTRIBUTE: record.source,
-        "initial_conditions": started_from,
+        START_ATTRIBUTE: started_from,
         KIND_ATTRIBUTE: "forecast",
         SEEN_ATTRIBUTE: " ".join(dict.fromkeys([*record.seen, *also_seen])),
     }

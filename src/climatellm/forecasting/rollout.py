@@ -67,6 +67,8 @@ class Rollout:
         with self.hardware.autocast():
             prediction = network(inputs)
         fields = prediction.fields.float() if usual is None else prediction.fields - usual[:, -1]
+        if usual is not None and (on_weather := prediction.extra_loss):
+            prediction = replace(prediction, extra_loss=lambda truth: on_weather(truth + usual[:, -1]))
         if self._conserved:
             gained = torch.zeros_like(fields[..., :1, :1])
             for source, place in self._conserved:

@@ -1,23 +1,17 @@
 """From a model and DATA to a better model for one region."""
 
 import os
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from climatellm.core.errors import UserError, listing
-from climatellm.core.grid import Floats, Grid
+from climatellm.core.grid import Floats
 from climatellm.core.output import Output, PathLike
-from climatellm.core.periods import Period, Times, format_duration
+from climatellm.core.periods import format_duration
 from climatellm.core.progress import log
 from climatellm.core.region import Region
-from climatellm.data.archive import Archive
-from climatellm.data.field import Points
 from climatellm.data.inventory import Inventory
-from climatellm.data.regrid import covers, regridder
 from climatellm.data.sources import Data, files_in
 from climatellm.forecasting import storage
 from climatellm.forecasting.forecaster import Adaptation, Forecaster
@@ -25,7 +19,6 @@ from climatellm.forecasting.hardware import Hardware
 from climatellm.forecasting.record import FILES, Record
 from climatellm.forecasting.rollout import Rollout
 from climatellm.forecasting.schema import Schema
-from climatellm.forecasting.statistics import Statistics
 from climatellm.networks import adapters
 from climatellm.networks.contract import Network
 from climatellm.networks.presets import find_preset
@@ -34,10 +27,8 @@ from climatellm.training.plan import Plan
 from climatellm.training.recipe import Recipe
 from climatellm.training.splits import read_splits
 from climatellm.training.validation import overall
-from climatellm.workflows import fitting
+from climatellm.workflows import fitting, tailoring
 from climatellm.workflows.config import AdaptSettings, combine
-
-_FEWEST_CELLS, _SHORTEST_SIDE = 4, 4
 
 _RECIPE = {"first_rollout": 4, "rollout": 12, "rollout_from": 0.6, "members_from": 0, "weight_decay": 0.0}
 _RATES = {"lora": 4e-3, "glora": 4e-3, "full": 1e-3, "head": 1e-3}
@@ -76,23 +67,14 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
         )
 
     inventory = Inventory(sources, settings.model_copy(update={"region": None}))
-    archive, schema, own_grid = _open(base, inventory, settings)
-    own_statistics = own_grid or schema.variables != base.schema.variables
-    focus = _focus(region, schema.grid)
-    train, val = periods_for(base, archive.common_times, settings)
+    archive, schema, own_grid = tailoring.open_for(base, inventory, settings)
+    focus = tailoring.focus_on(region, schema.grid)
+    train, val = tailoring.periods_for(base, archive.common_times, settings)
     series, splits = read_splits(archive, train, val, schema.step, base.network.history, inventory.memory)
     if shared := next((period for period in base.record.trained_periods if period.overlaps(splits.val)), None):
         log.warning(f"The base trained on {shared}, so validating on {splits.val} flatters it. Choose another --val.")
-    statistics = base.statistics
-    if own_statistics:
-        statistics = Statistics.fit(series, splits.train.holds(series.times), schema.step)
-    if own_statistics and not own_grid:
-        known = base.schema.variables
-        places = [known.index(name) if name in known else len(known) + i for i, name in enumerate(schema.variables)]
-        statistics = (
-            base.statistics.joined(statistics).select(places) if set(known) & set(schema.variables) else statistics
-        )
-    static = _maps(base, archive) if own_grid else base.static
+    statistics = tailoring.statistics_for(base, schema, series, splits, own_grid)
+    static = tailoring.maps_for(base, archive) if own_grid else base.static
     fitting.normalise(series, splits, statistics)
     rollout = Rollout(schema, statistics, static, hardware)
     plan = Plan.make(series, splits, rollout, base.network.history, base.network.direct, recipe, settings.limit, focus)
@@ -115,7 +97,7 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
         log.info(_side_by_side(before, after, plan))
     else:
         network, changes = plain, {}
-        damping = damping if own_statistics else base.damping
+        damping = base.damping if statistics is base.statistics else damping
         log.warning("Adapting did not help on validation, so the adapter keeps the base's weights as they are.")
     settings = settings.model_copy(update={"preset": base.record.config["preset"], "ensemble": schema.ensemble})
     record = Record(
@@ -128,78 +110,6 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
     adaptation = None if settings.merge else Adaptation(base, changes)
     adapted = Forecaster(network, schema, statistics, static, damping, record, hardware, adaptation)
     return storage.write(adapted, output) if output else adapted
-
-
-def _variables(base: Forecaster, inventory: Inventory, settings: AdaptSettings) -> Schema:
-    """The base's, with any new targets; for a model of any variable, those asked for or those that the data has."""
-    schema = base.schema
-    asked, targets = (inventory.names(names) if names else () for names in (settings.variables, settings.targets))
-    if base.network.any_variable:
-        if targets:
-            raise UserError("The base forecasts each variable from itself. Give --variables, and not --targets.")
-        names = asked or inventory.names(schema.inputs if set(schema.inputs) <= set(inventory.varying) else ())
-        return replace(schema, inputs=names, outputs=names)
-    if others := [name for name in asked if name not in schema.variables + targets]:
-        raise UserError(
-            f"The base has no {listing(others)}. It forecasts {listing(schema.outputs)}: leave out --variables, "
-            "add outputs with --targets, or start from a model of --preset transfer."
-        )
-    return replace(schema, outputs=tuple(dict.fromkeys(schema.outputs + targets)))
-
-
-def _open(base: Forecaster, inventory: Inventory, settings: AdaptSettings) -> tuple[Archive, Schema, bool]:
-    """The data on the base's grid where it covers that, and else on its own; and whether it is its own."""
-    schema = _variables(base, inventory, settings)
-    if settings.step and inventory.training_step(schema.variables) != schema.step:
-        raise UserError(
-            f"The base's step is {format_duration(schema.step)}, and an adapter keeps it. Leave out --step."
-        )
-    names = inventory.names(schema.variables)
-    other_spacing = settings.grid is not None and not np.allclose(schema.grid.spacing, settings.grid, rtol=1e-3)
-    own_grid = other_spacing or not all(covers(grid, schema.grid) for grid in inventory.native_grids(names))
-    if own_grid:
-        archive = inventory.open(names, step=schema.step)
-    else:
-        archive = inventory.open(names, schema.grid, schema.step, base.phase, maps=False)
-    known = {name: schema.attributes[name] for name in names if name in schema.attributes}
-    archive.require_like(known, "the base")
-    attributes = {name: known.get(name) or archive.attributes(name) for name in names}
-    fitting.require_within_limit(archive.grid)
-    if min(archive.grid.shape) < _SHORTEST_SIDE:
-        raise UserError(
-            f"The data's grid ({archive.grid}) is too small for the network. Give {_SHORTEST_SIDE} cells each way."
-        )
-    return archive, replace(schema, grid=archive.grid, attributes=attributes), own_grid
-
-
-def _focus(region: Region | None, grid: Grid) -> NDArray[np.bool_] | None:
-    if region is None:
-        return None
-    if (mask := region.mask(grid)).sum() < _FEWEST_CELLS:
-        raise UserError(
-            f"The region {region.name} is too small for the network: it has {mask.sum()} cells of the grid ({grid}), "
-            f"and needs {_FEWEST_CELLS}. Widen it, or adapt to files that cover only the region, on their finer grid."
-        )
-    return mask
-
-
-def periods_for(base: Forecaster, times: Times, settings: AdaptSettings) -> tuple[Period | None, Period | None]:
-    """Those given; or, on the base's own years, the base's, so that its test period stays unseen."""
-    own = base.record.seen_periods[:2]
-    if not settings.train and not settings.val and all(period.holds(times).any() for period in own):
-        return own[0], own[1]
-    return settings.periods
-
-
-def _maps(base: Forecaster, archive: Archive) -> Floats:
-    """The base's static maps on a new grid: the data's own where it has them, and else the base's, or none."""
-    own, grid = archive.static(), archive.grid
-    maps = np.zeros((len(base.static), *grid.shape), np.float32)
-    if covers(base.schema.grid, grid):
-        maps = regridder(Points.of(base.schema.grid), grid).whole(base.static).copy()
-    for place, name in enumerate(base.schema.maps):
-        maps[place] = own.get(name, maps[place])
-    return maps
 
 
 def _rebuilt(base: Forecaster, schema: Schema, region: Region | None, hardware: Hardware) -> tuple[Network, list[str]]:

@@ -171,7 +171,7 @@ def _describe_model(model: "Forecaster", path: str) -> Description:
     schema, record, outcome = model.schema, model.record, model.record.outcome
     hours = listing(f"{str(np.datetime64(0, 'm') + hour)[11:16]}" for hour in model.statistics.climatology.hours)
     facts = {
-        "Network": f"{record.config['preset']}, {model.network.size:,} weights",
+        "Network": f"{record.config['preset']}, {model.network.size:,} weights" + ", an ensemble" * schema.ensemble,
         "Adapted": _adaptation(model),
         "Needs": f"{model.network.history} frames of its inputs, {format_duration(schema.step)} apart, at {hours} UTC",
         "Grid": str(schema.grid),

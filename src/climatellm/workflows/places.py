@@ -9,7 +9,7 @@ from climatellm.core.errors import UserError, listing
 from climatellm.core.grid import Floats
 from climatellm.core.output import Output, PathLike
 from climatellm.core.thresholds import Threshold
-from climatellm.data.field import DATA_ATTRIBUTE
+from climatellm.data.field import credit_of
 from climatellm.data.interpolation import Interpolator
 from climatellm.reporting import figures, meteogram, timetable
 from climatellm.reporting.outlook import Samples, outlook, require_thresholds
@@ -46,7 +46,7 @@ def at_places(
 def write(points: xr.Dataset, output: Output, everything: bool) -> None:
     """A table, a meteogram or NetCDF, by the output's suffix."""
     if is_picture(output.path):
-        source = points.attrs.get(DATA_ATTRIBUTE)
+        source = credit_of(points.attrs)
         figures.save(meteogram.meteogram(points, everything, f"Data: {source}" if source else ""), output)
         return
     with output.staged() as path:

@@ -19,7 +19,7 @@ from climatellm.core.region import Region
 from climatellm.core.thresholds import Threshold, Thresholds
 from climatellm.data.archive import has_data
 from climatellm.data.atmosphere import SOURCE as SIMULATED
-from climatellm.data.field import DATA_ATTRIBUTE
+from climatellm.data.field import credit_of
 from climatellm.data.interpolation import Interpolator
 from climatellm.data.inventory import Inventory
 from climatellm.data.places import At, place_files, read_places
@@ -74,7 +74,7 @@ def _leads(have: Durations, asked: Sequence[str], hours: Sequence[int] | None) -
 
 def _footnote(contestants: Sequence[FileContestant], times: Times, source: str | None) -> str:
     """`source` is that of the truth, if there is any."""
-    source = contestants[0].file.attributes.get(DATA_ATTRIBUTE, "") if source is None else source
+    source = credit_of(contestants[0].file.attributes) if source is None else source
     seen = any(period.holds(times).any() for contestant in contestants for period in contestant.seen)
     return " ".join(["The model was trained or validated on these times." * seen, source and f"Data: {source}"]).strip()
 
