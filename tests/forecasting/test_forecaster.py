@@ -162,3 +162,9 @@ def test_bounded_quantities_stay_in_bounds_and_variables_can_be_chosen():
     data["tcc"] = ((data.msl - 101300) / 200).clip(0, 1).assign_attrs(units="1")
     forecast = climatellm.train(data, steps=20).forecast(data, undamped=True, variables="TCC")
     assert (list(forecast), forecast.tcc.min(), forecast.tcc.max()) == (["tcc"], 0, 1)
+
+
+def test_a_small_sample_hardly_moves_the_damping_that_is_known_and_a_large_one_replaces_it():
+    prior, moments = Damping(np.full((3, 1, 6), 0.9, "f4")), np.ones((3, 2, 1, 6)) * [[[0.3]], [[1]]]
+    np.testing.assert_allclose(Damping.fit(moments, prior, globes=0.5).factors, 0.9, atol=0.02)
+    np.testing.assert_allclose(Damping.fit(moments, prior, globes=1000).factors, 0.3, atol=0.02)

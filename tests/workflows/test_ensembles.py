@@ -32,7 +32,7 @@ def test_members_repeat_for_a_seed_whatever_else_is_asked(ensemble):
 def test_a_run_that_is_written_a_few_leads_and_members_at_a_time_is_the_same(ensemble, tmp_path, monkeypatch):
     options = {"start": "2020-04-01", "members": 3, "lead": "42h"}
     whole = ensemble.forecast(DATA, **options)
-    monkeypatch.setattr(fields, "_CHUNK_BYTES", 3 * 3 * 2 * GLOBE.cells * 4)
+    monkeypatch.setattr(fields, "_BLOCK_BYTES", 3 * 3 * 2 * GLOBE.cells * 4)
     monkeypatch.setattr(fields, "BATCH_CELLS", 2 * GLOBE.cells)
     for made in (ensemble.forecast(DATA, **options), forecast(ensemble, DATA, tmp_path / "f.nc", **options)):
         xr.testing.assert_allclose(made, whole, rtol=1e-6)

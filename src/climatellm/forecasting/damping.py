@@ -13,6 +13,7 @@ from climatellm.verification.scales import Scales
 
 KNOTS = 6
 """Scales at which a factor is fitted. Between them it is interpolated."""
+_PRIOR_GLOBES = 20
 
 
 class Bands:
@@ -53,10 +54,16 @@ class Damping:
         return cls(np.ones((1, outputs, KNOTS), np.float32), noise)
 
     @classmethod
-    def fit(cls, moments: Floats) -> Self:
-        """The least-squares factors from (leads, 2, O, KNOTS) of `Bands.moments`."""
+    def fit(cls, moments: Floats, prior: "Damping | None" = None, globes: float = 0) -> Self:
+        """The least-squares factors from (leads, 2, O, KNOTS) of `Bands.moments`.
+
+        Those of a small region are mostly chance. They move a `prior` as far as their sample, in whole grids, warrants.
+        """
         agreement, power = np.nan_to_num(moments, posinf=0, neginf=0).swapaxes(0, 1)
         factors = np.divide(agreement, power, out=np.zeros_like(power), where=power > 0).clip(0, 1)
+        if prior:
+            known = np.stack([prior.at(lead + 1) for lead in range(len(factors))])
+            factors = known + globes / (globes + _PRIOR_GLOBES) * (factors - known)
         return cls(np.minimum.accumulate(factors).astype(np.float32))
 
     @cached_property

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from climatellm.forecasting.forecaster import Forecaster
 
 DEFAULT_MEMBERS, MOST_MEMBERS = 8, 1000
-_CHUNK_BYTES = 32_000_000
+_CHUNK_BYTES, _BLOCK_BYTES = 32_000_000, 8_000_000
+"""Of the starts that run together, and of the leads of one start that are handed on together."""
 _WILDEST = 50
 """Typical anomalies. No weather goes so far, but for amounts such as rain."""
 _FINITE = 1e30
@@ -98,7 +99,7 @@ class Run:
         """Some leads at a time, with their (M, S, L, O, H, W) in physical units. The series holds the first frames."""
         schema, rollout, past = self.model.schema, self.model.rollout, times[:, None] + self.model.history
         frames = rollout.input_statistics.normalise(series.at(past), past)
-        anomalies, size = self._anomalies(rollout, frames, times), max(1, _CHUNK_BYTES // self.lead_bytes // len(times))
+        anomalies, size = self._anomalies(rollout, frames, times), max(1, _BLOCK_BYTES // self.lead_bytes)
         for first in range(0, len(self.leads), size):
             leads = self.leads[first : first + size]
             block = torch.stack(list(islice(anomalies, len(leads))), 1).unflatten(0, (-1, len(times))).cpu().numpy()

@@ -101,10 +101,12 @@ def _examples(rollout: Rollout, windows: Windows, budget: Budget) -> Iterator[tu
             return
 
 
-def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Damping, Outcome]:
+def fit(
+    network: Network, plan: Plan, budget: Budget, seed: int, prior: Damping | None = None
+) -> tuple[Damping, Outcome]:
     """Train whichever of the network's weights require gradients, and leave it with the best that were seen.
 
-    The starting weights compete too, so training does no harm.
+    The starting weights compete too, so training does no harm. `prior` is their damping, if they have one.
     """
     rollout, training, validator, recipe = plan.rollout, plan.windows, plan.validator, plan.recipe
     random = np.random.default_rng(seed)
@@ -164,7 +166,7 @@ def fit(network: Network, plan: Plan, budget: Budget, seed: int) -> tuple[Dampin
         report(1, validate() if step > best.checks[-1].step else status)
         network.zero_grad()
         network.load_state_dict(best.state, strict=False)
-        damping = validator.calibrate(network.eval(), 1.02 * budget.seconds - budget.elapsed)
+        damping = validator.calibrate(network.eval(), 1.02 * budget.seconds - budget.elapsed, prior)
     seconds = round(budget.elapsed, 2)
     return damping, Outcome(
         ending=ending,

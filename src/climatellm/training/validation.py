@@ -67,8 +67,8 @@ class Validator:
         steps = batch.through(self.rollout, network, leads, self.members, 0, strength)
         return torch.stack([step.fields for step in steps], 1).unflatten(0, (self.members, -1))
 
-    def _errors(self, forecast: Callable[[Batch], Tensor]) -> Floats:
-        batches = self._batches(self.checked, self.checked_leads)
+    def _errors(self, forecast: Callable[[Batch], Tensor], starts: Times) -> Floats:
+        batches = self._batches(starts, self.checked_leads)
         sums = [torch.stack(area_sums(error_of(forecast(b), b.truth), b.truth, self.area)) for b in batches]
         error, weight = torch.stack(sums).sum(0)
         if not weight.any():
@@ -95,12 +95,16 @@ class Validator:
             still = torch.from_numpy(statistics.normalise(fields[:, None], valid)).to(batch.truth).nan_to_num()
             return still.expand(self.members, *still.shape)
 
-        return self._errors(unchanged)
+        return self._errors(unchanged, self.checked)
 
     @torch.no_grad()
-    def errors(self, network: Network) -> Floats:
-        """(`checked_leads`, O): RMSE, or an ensemble's CRPS, in units of the typical anomaly."""
-        return self._errors(lambda batch: self._forecast(network, batch, self.checked_leads))
+    def errors(self, network: Network, afresh: bool = False) -> Floats:
+        """(`checked_leads`, O): RMSE, or an ensemble's CRPS, in units of the typical anomaly.
+
+        `afresh` takes more and other starts than those that chose the weights, and so favour them.
+        """
+        starts = self.damped if afresh else self.checked
+        return self._errors(lambda batch: self._forecast(network, batch, self.checked_leads), starts)
 
     def _within(self, seconds: float, starts: Times) -> Iterator[Batch]:
         """As many batches for calibration as fit in the time, but at least one."""
@@ -111,15 +115,17 @@ class Validator:
                 return
 
     @torch.no_grad()
-    def calibrate(self, network: Network, seconds: float) -> Damping:
+    def calibrate(self, network: Network, seconds: float, prior: Damping | None = None) -> Damping:
         schema, leads = self.rollout.schema, self.damped_leads
         if schema.ensemble:
             return Damping.none(len(schema.outputs), self._noise_strength(network, seconds))
         bands, moments = Bands(schema.grid, self.windows.device), np.zeros((len(leads), 2, len(schema.outputs), KNOTS))
+        globes = 0.0
         for batch in self._within(seconds, self.damped):
+            globes += len(batch.starts) * self.area.mean().item()
             for lead, step in enumerate(self.rollout(network, batch.frames, batch.starts, leads)):
                 moments[lead] += bands.moments(step.fields, batch.truth[:, lead], self.area).cpu().numpy()
-        return Damping.fit(np.repeat(moments, np.diff(leads, prepend=0), 0))
+        return Damping.fit(np.repeat(moments, np.diff(leads, prepend=0), 0), prior, globes)
 
     def _noise_strength(self, network: Network, seconds: float) -> float:
         """That at which the members lie as far from each other as from the truth, over all leads and variables."""

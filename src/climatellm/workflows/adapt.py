@@ -85,10 +85,11 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
         adapters.attach(network, settings.method, settings.rank or 0, settings.layers, [*settings.also, *grown])
         fitting.announce(_what_trains(network, plain, settings), plan, splits)
         budget = plan.budget()
-        before = plan.validator.errors(plain)
+        before = plan.validator.errors(plain, afresh=True)
         budget.seconds -= budget.elapsed  # kept for the adapter's own scores
-        damping, outcome = fit(network, plan, budget, settings.seed)
-        changes, after = adapters.changes_of(network), plan.validator.errors(network)
+        prior = base.damping if statistics is base.statistics else None
+        damping, outcome = fit(network, plan, budget, settings.seed, prior)
+        changes, after = adapters.changes_of(network), plan.validator.errors(network, afresh=True)
     fitting.conclude(outcome, plan)
 
     if helps := outcome.best.step > 0 and overall(after) < overall(before):
@@ -97,7 +98,7 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
         log.info(_side_by_side(before, after, plan))
     else:
         network, changes = plain, {}
-        damping = base.damping if statistics is base.statistics else damping
+        damping = prior or damping
         log.warning("Adapting did not help on validation, so the adapter keeps the base's weights as they are.")
     settings = settings.model_copy(update={"preset": base.record.config["preset"], "ensemble": schema.ensemble})
     record = Record(
