@@ -15,7 +15,6 @@ from harness import COMMAND, fields, measure, six_hourly
 from climatellm.core.grid import Grid
 
 PAPER = Path(__file__).parents[1] / "configs" / "mena-paper.toml"
-STEPS = 3
 
 
 def write_data(folder):
@@ -38,18 +37,19 @@ def main():
         (config := folder / "config.toml").write_text(
             f'targets = "{targets}"\n' + text.replace("\ntargets =", "\n# targets ="), "utf-8"
         )
-        common = folder / "data.nc", "--config", config, "--variables", variables, "--steps", STEPS
+        common = folder / "data.nc", "--config", config, "--variables", variables
         common += "--train", "2020-01-01/2020-01-04", "--val", "2020-01-05"
         runs = {
-            "train on the globe": ("train", *common),
-            "adapt, full": ("adapt", folder / "0", *common, "--method", "full", "--layers", "all"),
-            "adapt, LoRA": ("adapt", folder / "0", *common),
+            "train on the globe": ("train", *common, "--steps", 2),
+            "adapt, full": ("adapt", folder / "0", *common, "--method", "full", "--layers", "all", "--steps", 8),
+            "adapt, LoRA": ("adapt", folder / "0", *common, "--steps", 8),
         }
         for number, (label, arguments) in enumerate(runs.items()):
             peak = measure(*COMMAND, *arguments, "--out", folder / str(number))[1]
             outcome = json.loads((folder / str(number) / "model.json").read_text())["record"]["outcome"]
+            step = outcome["stepping"] / outcome["steps"]
             print(
-                f"{label}: {outcome['weights']:,} weights, {peak:.0f} MB, {outcome['stepping'] / STEPS:.2f} s a step",
+                f"{label}: {outcome['weights']:,} weights, {peak:.0f} MB, {step:.2f} s a step",
                 flush=True,
             )
 

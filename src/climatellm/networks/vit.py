@@ -78,7 +78,8 @@ class Tokeniser(nn.Module):
 
     def forward(self, patches: Tensor) -> Tensor:
         tokens = einsum(patches, self.weight, "b n c p, c p d -> b n c d")
-        return tokens + self.bias.to(tokens.dtype)
+        # On scattered tokens, torch gives a frozen layer a far slower product than a trained one.
+        return tokens.contiguous() + self.bias.to(tokens.dtype)
 
 
 class VariablePooling(nn.Module):

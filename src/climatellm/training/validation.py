@@ -20,6 +20,7 @@ from climatellm.training.windows import Batch, Windows
 _FEWEST_CHECKED_LEADS = 4
 _DAMPED_LEADS = 24
 _SHARE_PER_CHECK = 0.005
+_LUCK_ON_A_GLOBE = 0.01
 MEMBERS = 2
 """Of an ensemble, in training and validation. The fair CRPS needs no more."""
 _STRENGTHS = (1.0, 1.5)
@@ -84,6 +85,11 @@ class Validator:
     def calibration_cost(self) -> float:
         """In validations."""
         return len(self.damped) * len(self.damped_leads) / (len(self.checked) * len(self.checked_leads))
+
+    @property
+    def chance(self) -> float:
+        """About how much better, as a share, one of two near networks may look `afresh` by luck."""
+        return _LUCK_ON_A_GLOBE / math.sqrt(len(self.damped) * self.area.mean().item())
 
     def persistence(self) -> Floats:
         """As `errors`, of forecasting that the fields stay as they are."""

@@ -92,14 +92,16 @@ def run(model: Forecaster | PathLike, data: Data | None, settings: AdaptSettings
         changes, after = adapters.changes_of(network), plan.validator.errors(network, afresh=True)
     fitting.conclude(outcome, plan)
 
-    if helps := outcome.best.step > 0 and overall(after) < overall(before):
+    if helps := outcome.best.step > 0 and overall(after) < (1 - plan.validator.chance) * overall(before):
         network = _rebuilt(base, schema, region, hardware)[0]
         adapters.apply(network, changes)
         log.info(_side_by_side(before, after, plan))
     else:
         network, changes = plain, {}
         damping = prior or damping
-        log.warning("Adapting did not help on validation, so the adapter keeps the base's weights as they are.")
+        log.warning(
+            "Adapting did not help on validation beyond chance, so the adapter keeps the base's weights as they are."
+        )
     settings = settings.model_copy(update={"preset": base.record.config["preset"], "ensemble": schema.ensemble})
     record = Record(
         config=fitting.settled(settings, sources, network, plan, splits),
