@@ -21,7 +21,8 @@ def write_forecast(truth, starts, path):
         fields = truth.sel(time=xr.DataArray(times, dims="start") + LEADS).drop_vars("time").rename(start="time")
         return (fields.roll(longitude=1)).assign_coords(time=times, prediction_timedelta=LEADS.values)
 
-    layout.write(map(part, np.array_split(starts, len(starts) // 50)), path)
+    parts = map(part, np.array_split(starts, len(starts) // 50))
+    layout.write((each.assign_coords(valid_time=each.time + each.prediction_timedelta) for each in parts), path)
     return path
 
 
