@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from climatellm.data.series import Series
 from climatellm.forecasting.boundary import Boundary, rim
 from climatellm.forecasting.damping import Bands
 from climatellm.forecasting.noise import keys_for
-from climatellm.forecasting.rollout import BATCH_CELLS, Drive, Members, Rollout
+from climatellm.forecasting.rollout import BATCH_CELLS, Drive, Members
 
 if TYPE_CHECKING:
     from climatellm.forecasting.forecaster import Forecaster
@@ -62,6 +63,10 @@ class Run:
     def lead_bytes(self) -> int:
         return 4 * max(self.members, 1) * len(self.model.schema.outputs) * self.model.schema.grid.cells
 
+    @cached_property
+    def _bands(self) -> Bands:
+        return Bands(self.model.schema.grid, self.model.hardware.device)
+
     def chunk(self) -> int:
         """How many starts to forecast at once."""
         held = self.lead_bytes * (6 + 2 * self.model.network.history + 4 * len(self.leads) * bool(self.boundary))
@@ -69,9 +74,9 @@ class Run:
         rows = BATCH_CELLS // self.model.schema.grid.cells // max(self.members, 1)
         return max(1, min(rows, _CHUNK_BYTES // (self.lead_bytes * len(self.leads))))
 
-    def _anomalies(self, rollout: Rollout, frames: Floats, times: Times) -> Iterator[Tensor]:
+    def _anomalies(self, frames: Floats, times: Times) -> Iterator[Tensor]:
         """(M x S, O, H, W) at each lead. Members that make too large a batch run side by side in several."""
-        model, device = self.model, self.model.hardware.device
+        model, rollout, device = self.model, self.model.rollout, self.model.hardware.device
         steps, outer = (self.leads // model.schema.step).tolist(), None
         if self.boundary:
             outer = rollout.input_statistics.normalise(
@@ -89,17 +94,19 @@ class Run:
 
         numbers, most = range(max(self.members, 1)), max(1, BATCH_CELLS // model.schema.grid.cells // len(times))
         runs = [run(numbers[first : first + most]) for first in numbers[::most]]
-        bands, damped = Bands(model.schema.grid, device), torch.from_numpy(model.damped).to(device)[:, None, None]
+        damped = torch.from_numpy(model.damped).to(device)[:, None, None]
         for step, *parts in zip(steps, *runs, strict=True):
             fields = torch.cat(parts)
-            yield torch.where(damped, bands.scale(fields, model.damping.at(step)), fields) if self.damps else fields
+            if self.damps:
+                fields = torch.where(damped, self._bands.scale(fields, model.damping.at(step)), fields)
+            yield fields
 
     @torch.no_grad()
     def blocks(self, series: Series, times: Times) -> Iterator[tuple[Durations, Floats]]:
         """Some leads at a time, with their (M, S, L, O, H, W) in physical units. The series holds the first frames."""
         schema, rollout, past = self.model.schema, self.model.rollout, times[:, None] + self.model.history
         frames = rollout.input_statistics.normalise(series.at(past), past)
-        anomalies, size = self._anomalies(rollout, frames, times), max(1, _BLOCK_BYTES // self.lead_bytes)
+        anomalies, size = self._anomalies(frames, times), max(1, _BLOCK_BYTES // self.lead_bytes)
         for first in range(0, len(self.leads), size):
             leads = self.leads[first : first + size]
             block = torch.stack(list(islice(anomalies, len(leads))), 1).unflatten(0, (-1, len(times))).cpu().numpy()

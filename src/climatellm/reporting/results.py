@@ -15,7 +15,7 @@ from climatellm.reporting import charts
 from climatellm.reporting.display import STYLE
 from climatellm.reporting.report import MOST_CHARTED, TEMPLATES
 from climatellm.reporting.spreadsheet import write_csv
-from climatellm.reporting.summary import format_lead, format_number
+from climatellm.reporting.summary import format_lead, format_metric, format_number
 
 TABLE, PAGE = "results.csv", "report.html"
 
@@ -63,7 +63,7 @@ class Section:
         if rows["variable"].isna().all():
             return {"Costs": table(rows, "metric")} if len(rows) else {}
         return {
-            f"{metric if '_' in metric else metric.upper()} at {format_lead(hours)}": table(part, "variable")
+            f"{format_metric(metric)} at {format_lead(hours)}": table(part, "variable")
             for metric in dict.fromkeys(rows["metric"])
             for hours, part in rows[rows["metric"] == metric].groupby("lead_hours")
         }

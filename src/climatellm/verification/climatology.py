@@ -76,7 +76,7 @@ class Climatology:
             if not sums:
                 size = 16 * len(hours) * (2 * harmonics + 1) * values[0].size
                 require_memory(size, "The climatology", "Choose fewer variables, or a coarser --grid.")
-            sums = sums or [[_Regression(2 * harmonics + 1, rows * columns) for _ in range(variables)] for _ in hours]
+                sums = [[_Regression(2 * harmonics + 1, rows * columns) for _ in range(variables)] for _ in hours]
             for hour, regressions in zip(hours, sums, strict=True):
                 if (now := time_of_day(when) == hour).any():
                     terms = _terms(when[now], harmonics)

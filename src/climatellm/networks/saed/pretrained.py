@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -65,7 +65,7 @@ class Checkpoint:
             raise UserError(f"{source} has {layers} layers. Set depth under [network] to that or less.")
         return cls(tensors, heads)
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
         for tensor in self.tensors.values():
